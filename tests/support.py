@@ -1,8 +1,10 @@
 """Small datasets, and slow, obvious twins of the kernels."""
 
+import io
 import json
 import math
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -123,3 +125,83 @@ def slow_foreground(record, fg_iou=0.5):
 def random_boxes(rng, count, side=100):
     corners = rng.random((count, 2)) * side
     return np.hstack([corners, corners + 1 + rng.random((count, 2)) * side / 2]).astype(np.float32)
+
+
+DIGITS = np.random.default_rng(0).integers(1, 256, (12, 28, 28), np.uint8)
+
+
+def idx(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
+
+
+def encoded(image, format="JPEG", **options):
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return exif
+
+
+class Squares:
+    """A user's sampler, with only what the protocol requires."""
+
+    def __init__(self):
+        self.fingerprint, self.made = {"name": "squares"}, 0
+
+    def steps(self, epoch):
+        return 3
+
+    def plan(self, seed, epoch, step):
+        return [seed + 100 * epoch + 4 * step + slot for slot in range(4)]
+
+    def make(self, items, allocate):
+        self.made += 1
+        values = allocate((len(items), 40_000), np.float32)
+        values[:] = np.square(items)[:, None]
+        return {"values": values, "names": [str(item) for item in items]}
+
+
+def by_image(batch):
+    """What must not depend on the number of ranks."""
+    if isinstance(batch, dict):
+        return batch["names"]
+    if not hasattr(batch, "images"):
+        return [contents(row) for row in zip(batch.inputs, batch.labels if hasattr(batch, "head") else batch.targets)]
+    names = [name for name in ("labels", "box_targets", "max_iou", "proposal_index", "scores") if hasattr(batch, name)]
+    columns = [
+        column.split(batch.roi_counts) for column in (batch.rois[:, 1:], *(getattr(batch, name) for name in names))
+    ]
+    pixels = [image[:, :height, :width] for image, (height, width) in zip(batch.images, batch.image_sizes)]
+    return [(contents(row), getattr(batch, "head", 0)) for row in zip(pixels, batch.gt_boxes, *columns)]
+
+
+def brightest(pixels):
+    return [[0, 0, 5, 5 + pixels.mean() / 10]], [1]
+
+
+def t7(value, seen):
+    def text(string):
+        return struct.pack("<i", len(string)) + string.encode()
+
+    def start(tag):
+        seen.append(value)
+        return struct.pack("<ii", tag, len(seen))
+
+    if isinstance(value, str):
+        return struct.pack("<i", 2) + text(value)
+    if isinstance(value, int):
+        return struct.pack("<id", 1, value)
+    if isinstance(value, np.ndarray):  # column-major, to exercise strides
+        shape = struct.pack(f"<i{2 * value.ndim + 1}q", value.ndim, *value.shape, *(1, len(value))[: value.ndim], 1)
+        tensor = start(4) + text("V 1") + text("torch.FloatTensor") + shape
+        storage = start(4) + text("V 1") + text("torch.FloatStorage") + struct.pack("<q", value.size)
+        return tensor + storage + value.astype("<f4").tobytes("F")
+    pairs = value.items() if isinstance(value, dict) else enumerate(value, 1)
+    return start(3) + struct.pack("<i", len(value)) + b"".join(t7(k, seen) + t7(v, seen) for k, v in pairs)

@@ -43,7 +43,7 @@ def test_the_reference_lists_every_setting_with_its_default(target):
     section = (ROOT / "docs/configuration.md").read_text().split(f"## `{target.__name__}`")[1].split("\n## ")[0]
     parameters = inspect.signature(target).parameters.values()
     own = [p for p in parameters if p.name not in ("roidb", "sampler", "_report")]
-    expected = {p.name: "" if p.default is p.empty else repr(p.default) for p in own}
+    expected = {p.name: "" if p.default is p.empty else repr(p.default).replace("Ellipsis", "...") for p in own}
     assert dict(re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", section, re.MULTILINE)) == expected
 
 

@@ -1,24 +1,46 @@
 """COCO JSON and its relatives: LVIS, Objects365, `pascal_*.json`, Roboflow, CVAT, Label Studio and labelme."""
 
-from typing import Any
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
 
 from ..boxes import CROWD, IGNORED, OBJECT
+from ..core.arrays import Doubles, Indices
 from ..core.documents import parse_json, to_json
 from ..core.errors import DataError, brief
-from .table import Annotations, ImageId, Objects, Reading, distinct_names
+from ..core.files import stem
+from ..images import masks
+from ..images.header import MAX_PIXELS
+from . import mistakes
+from .classes import class_name, distinct_names, with_id
+from .locate import Located, find_images, usable_images
+from .paths import split_named, tidy
+from .reading import Reading, choose_split
+from .table import Annotations, CategoryId, ImageId, Objects, sizes_of
 
-_NULL = msgspec.Raw(b"null")
+NULL = msgspec.Raw(b"null")
+NO_BOX = (np.nan,) * 4
+_EXPORTED = re.compile(r"(?:(.+)/)?(?:_annotations\.coco|result|instances_([^/]+))\.json")
+_NAMES_TRIED = 50  # to tell which folder holds the pictures
 
 
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str | None = None
     coco_url: str | None = None
-    width: int | None = None
-    height: int | None = None
+    width: float | None = None
+    height: float | None = None
+
+    @property
+    def url_name(self) -> str:
+        """LVIS names a picture only by its address, which ends with COCO's folder and file."""
+        return "/".join((self.coco_url or "").split("/")[-2:])
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -28,13 +50,18 @@ class _Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | int | None = None
     ignore: bool | int | None = None
-    segmentation: msgspec.Raw = _NULL
+    segmentation: msgspec.Raw = NULL
+    attributes: msgspec.Raw = NULL  # CVAT's; other tools put anything here
 
 
 class _Category(msgspec.Struct):
     id: int | str
     name: str | int | None = None
     supercategory: str | int | None = None
+
+    @property
+    def plain_name(self) -> str:
+        return class_name(str(self.id if self.name is None else self.name))
 
 
 class _Dataset(msgspec.Struct):
@@ -43,14 +70,14 @@ class _Dataset(msgspec.Struct):
     categories: list[_Category] | None = None
 
 
-def serialize(dataset: Any) -> bytes:
+def serialize(dataset: object) -> bytes:
     """A dict or a `pycocotools.COCO` as JSON, so that it is read and fingerprinted as a file is."""
     dataset = getattr(dataset, "dataset", dataset)
 
-    def with_text_counts(annotation: Any) -> Any:
-        shape = annotation.get("segmentation") if isinstance(annotation, dict) else None
-        if isinstance(shape, dict) and isinstance(shape.get("counts"), bytes):
-            return annotation | {"segmentation": shape | {"counts": shape["counts"].decode()}}
+    def with_text_counts(annotation: object) -> object:
+        match annotation:
+            case {"segmentation": {"counts": bytes(counts)} as shape, **others}:
+                return {**others, "segmentation": {**shape, "counts": counts.decode(errors="replace")}}
         return annotation
 
     if not isinstance(dataset, dict):
@@ -59,92 +86,206 @@ def serialize(dataset: Any) -> bytes:
         dataset = dataset | {"annotations": [with_text_counts(item) for item in dataset["annotations"]]}
     try:
         return to_json(dataset)
-    except TypeError as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise DataError(f"annotations in memory: {error}.") from None
 
 
-def bounds_of(segmentation: Any) -> tuple[float, ...]:
+def bounds_of(segmentation: object) -> tuple[float, ...]:
     """`x, y, w, h` around polygons or run lengths; NaN if there are none."""
     from pycocotools import mask
 
-    from ..images.masks import compress
-
     try:
-        if isinstance(segmentation, dict):
-            height, width = size = segmentation["size"]
-            return tuple(mask.toBbox({"size": size, "counts": compress(segmentation, width, height)}))
-        points = np.concatenate([np.ravel(polygon) for polygon in segmentation]).astype(float).reshape(-1, 2)
-        return (*points.min(0), *np.ptp(points, axis=0))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return (np.nan,) * 4
+        match segmentation:
+            case {"size": [int(height), int(width)]} if min(height, width) > 0 and height * width <= MAX_PIXELS:
+                code = masks.compress(segmentation, width, height)
+                return tuple(mask.toBbox({"size": [height, width], "counts": code}))
+            case list([_, *_]):
+                points = np.concatenate(masks.outlines(segmentation))
+                return (*points.min(0), *np.ptp(points, axis=0))
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return NO_BOX
 
 
 def _id_order(category: _Category) -> tuple[int, int | str]:
     text = str(category.id)
-    return (0, int(text)) if text.removeprefix("-").isdecimal() else (1, text)
+    return (0, int(text)) if re.fullmatch(r"-?[0-9]{1,100}", text) else (1, text)
 
 
-def _classes(dataset: _Dataset, reading: Reading) -> tuple[list[str], list[ImageId]]:
+def _classes(dataset: _Dataset, reading: Reading) -> tuple[list[str], list[CategoryId], dict[str, int]]:
+    """Class names, their ids, and the class of each category id as text.
+
+    Roboflow lists a parent above its classes, which may share a name with one, and may get a stray box in one
+    split alone. So a parent is a class where it is used, or where `classes` asks for it.
+    """
     used = {str(id) for id in {annotation.category_id for annotation in dataset.annotations or ()}}
     listed: dict[str, _Category] = {}
     for category in dataset.categories or ():
         if listed.setdefault(str(category.id), category).name != category.name:
             reading.report.error(f"{reading.name}: two categories have the id {category.id!r}.")
-    parents = {category.supercategory for category in listed.values()} - {None}
+    supercategories = {category.supercategory for category in listed.values()} - {None}
+    # COCO's own "person" is its own supercategory, and a class even where nobody is annotated.
+    parents = {
+        id for id, entry in listed.items() if entry.name in supercategories and entry.supercategory != entry.name
+    }
+    children = Counter(category.plain_name for id, category in listed.items() if id not in parents)
+    wanted = reading.settings.classes or {}
 
-    def is_unused_parent(category: _Category) -> bool:
-        # COCO's own "person" is its own supercategory, and a class even where nobody is annotated.
-        return str(category.id) not in used and category.supercategory != category.name and category.name in parents
+    def is_class(id: str, name: str) -> bool:
+        if id not in parents or with_id(name, id) in wanted:
+            return True
+        if name in wanted and children[name] <= 1:
+            return not children[name]  # else its boxes go to its namesake
+        return id in used
 
-    kept = sorted((category for category in listed.values() if not is_unused_parent(category)), key=_id_order)
+    kept = sorted((entry for id, entry in listed.items() if is_class(id, entry.plain_name)), key=_id_order)
     ids = [category.id for category in kept]
-    names = [str(category.id if category.name is None else category.name) for category in kept]
-    return distinct_names(names, ids, reading.report), ids
+    names = [category.plain_name for category in kept]
+    class_of_name = {name: row for row, name in enumerate(names)}
+    class_of = {id: class_of_name.get(listed[id].plain_name, -1) for id in parents}
+    class_of |= {str(id): row for row, id in enumerate(ids)}
+    return distinct_names(names, ids, reading.report), ids, class_of
 
 
-def _rows(wanted: list[ImageId], ids: list[ImageId]) -> Any:
-    """Ids are compared as text. -1 stands for one that is not among `ids`."""
-    row_of = {str(id): row for row, id in enumerate(ids)}
+def _rows(wanted: list[ImageId], row_of: dict[str, int]) -> Indices:
+    """Ids are compared as text. -1 stands for one that `row_of` lacks."""
     found = {id: row_of.get(str(id), -1) for id in set(wanted)}
     return np.array([found[id] for id in wanted], np.int64)
 
 
-def _box(annotation: _Annotation, reading: Reading) -> tuple[float | None, ...]:
-    if not annotation.bbox:
-        return bounds_of(parse_json(bytes(annotation.segmentation), object, reading.name))
-    where = f"{reading.name} (image {annotation.image_id!r})"
-    reading.report.error(f"{where}: bbox {brief(list(annotation.bbox))} is not the four numbers x, y, width, height.")
-    return (np.nan,) * 4
+def _boxes(annotations: list[_Annotation], reading: Reading) -> Doubles:
+    """Corners. A missing bbox comes from the segmentation."""
+    numbers = [item.bbox if item.bbox and len(item.bbox) == 4 else NO_BOX for item in annotations]
+    boxes = np.array(numbers, np.float64).reshape(-1, 4)
+    if reading.settings.box_format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if reading.settings.box_format != "xyxy":
+        boxes[:, 2:] += boxes[:, :2]
+    for row in np.flatnonzero(np.isnan(boxes[:, 0])):
+        annotation = annotations[row]
+        if not annotation.bbox:
+            x, y, width, height = bounds_of(parse_json(bytes(annotation.segmentation), object, reading.name))
+            boxes[row] = x, y, x + width, y + height
+        elif len(annotation.bbox) != 4:
+            where = f"{reading.name} (image {annotation.image_id!r})"
+            reading.report.error(f"{where}: bbox {brief(list(annotation.bbox))} is not four numbers.")
+    return boxes
 
 
-def read(reading: Reading, data: bytes) -> Annotations:
-    dataset, name = parse_json(data, _Dataset, reading.name), reading.name
-    images, annotations = dataset.images, dataset.annotations or []
-    files = [image.file_name or "/".join((image.coco_url or "").split("/")[-2:]) for image in images]
-    for image, file in zip(images, files, strict=True):
-        if not file:
-            reading.report.error(f"{name} (image {image.id!r}) has no file_name.")
-    ids = [image.id for image in images]
-    class_names, category_ids = _classes(dataset, reading)
+def _apply_cvat_attributes(annotations: list[_Annotation], objects: Objects, reading: Reading) -> None:
+    """CVAT gives a turned box as it was before the turn, and marks every mask as a crowd."""
+    for row, annotation in enumerate(annotations):
+        if annotation.attributes is NULL:
+            continue
+        attributes = parse_json(bytes(annotation.attributes), object, reading.name)
+        if not isinstance(attributes, dict):
+            continue
+        start = bytes(memoryview(annotation.segmentation)[:32]).translate(None, b" \t\r\n")
+        if start.startswith(b"{") and "occluded" in attributes and reading.settings.crowds is None:
+            objects.kinds[row] = IGNORED if annotation.ignore else OBJECT
+        elif start in (b"null", b"[]", b"[[]]") and (rotation := attributes.get("rotation")):
+            try:
+                objects.angles[row] = float(rotation)
+            except (TypeError, ValueError, OverflowError):
+                continue  # a user's own attribute of that name
 
-    boxes = np.array([a.bbox if a.bbox and len(a.bbox) == 4 else _box(a, reading) for a in annotations], np.float64)
-    boxes = boxes.reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
+
+def _objects(dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> Objects:
+    annotations = dataset.annotations or []
+    crowd = OBJECT if reading.settings.crowds == "objects" else CROWD
     objects = Objects.of(
-        _rows([a.image_id for a in annotations], ids),
-        boxes,
-        _rows([a.category_id for a in annotations], category_ids),
-        [IGNORED if a.ignore and not a.iscrowd else CROWD if a.iscrowd else OBJECT for a in annotations],
-        [a.area for a in annotations],
-        (a.segmentation for a in annotations) if reading.masks else None,
+        _rows(
+            [item.image_id for item in annotations], {str(image.id): row for row, image in enumerate(dataset.images)}
+        ),
+        _boxes(annotations, reading),
+        _rows([item.category_id for item in annotations], class_of),
+        kinds=[crowd if item.iscrowd else IGNORED if item.ignore else OBJECT for item in annotations],
+        areas=np.array([item.area for item in annotations], np.float64),
+        shapes=(item.segmentation for item in annotations),
     )
+    _apply_cvat_attributes(annotations, objects, reading)
+
+    name = reading.name
     unknown = {annotations[row].category_id: annotations[row].image_id for row in np.flatnonzero(objects.classes < 0)}
     for category, image_id in unknown.items():
         reading.report.error(f"{name} (image {image_id!r}): category_id {category!r} is not among its categories.")
     orphans = np.flatnonzero(objects.image < 0)
     examples = (f"{name} (image {annotations[row].image_id!r})" for row in orphans)
     reading.report.count("annotations of images that are not listed, dropped", len(orphans), examples)
+    return objects[(objects.image >= 0) & (objects.classes >= 0)] if len(orphans) or unknown else objects
 
-    sizes = np.clip(np.array([(image.width or 0, image.height or 0) for image in images], object), 0, 2**31 - 1)
-    objects = objects[(objects.image >= 0) & (objects.classes >= 0)]
-    return Annotations([name], [reading.image_folder()], ids, files, sizes, class_names, category_ids, objects)
+
+def _picture_folder(files: list[str], subset: str, reading: Reading) -> str:
+    """COCO and CVAT keep `annotations/instances_NAME.json` apart from the pictures, in `NAME` or `images/NAME`."""
+    given = top = reading.image_folder()
+    if reading.source.images is None and os.path.basename(given).casefold() == "annotations":
+        top = os.path.dirname(given)
+    sample = [tidy(file) for file in files[:: len(files) // _NAMES_TRIED + 1]]
+    for parts in ((given,), (top, subset), (top, "images", subset), (top, "images")):
+        folder = reading.watch.find_folder(*parts)
+        if folder and any(reading.watch.find(folder, file) for file in sample):
+            return folder
+    return top
+
+
+def _other_names(images: Iterable[_Image]) -> list[str]:
+    """LVIS v0.5's `file_name` is stale, and Label Studio's is part of an address."""
+    return [image.url_name or unquote(image.file_name or "") for image in images]
+
+
+def _locate(images: list[_Image], reading: Reading) -> tuple[str, Located]:
+    files = [image.file_name or image.url_name for image in images]
+    if not all(files):
+        raise DataError(f"{reading.name} (image {images[files.index('')].id!r}) has no file_name.")
+    subset = "" if isinstance(reading.source.annotations, bytes) else stem(reading.path)
+    subset = re.sub(r"^(instances|person_keypoints)_", "", subset)
+    split = split_named(re.split(r"[\W_]", subset))
+    root = _picture_folder(files, subset, reading)
+    located = find_images(files, root, reading, split=split)
+    rows = [row for row in located.missing if _other_names([images[row]]) != [files[row]]]
+    if rows:
+        second = find_images(_other_names(images[row] for row in rows), root, reading)
+        taken = set(located.files)
+        for at, row in enumerate(rows):
+            if at not in second.missing and second.files[at] not in taken:
+                located.files[row] = second.files[at]
+                del located.missing[row]
+    return root, located
+
+
+def read(reading: Reading, data: bytes) -> Annotations:
+    dataset = parse_json(data, _Dataset, reading.name)
+    class_names, category_ids, class_of = _classes(dataset, reading)
+    objects = _objects(dataset, class_of, reading)
+    root, located = _locate(dataset.images, reading)
+    table = Annotations(
+        sources=[reading.name],
+        roots=[root],
+        ids=[image.id for image in dataset.images],
+        files=located.files,
+        sizes=sizes_of(np.array([(image.width, image.height) for image in dataset.images], np.float64)),
+        class_names=class_names,
+        category_ids=category_ids,
+        objects=objects,
+    )
+    table = usable_images(table, located.missing, reading)
+    mistakes.refuse_fractions(table, reading)
+    if reading.settings.box_format is None:
+        mistakes.refuse_other_box_formats(table, reading)
+    table.objects.apply_angles()
+    return table
+
+
+def files_in_folder(reading: Reading) -> dict[str, str]:
+    """By split, the JSON files of a folder that Roboflow, CVAT or Label Studio exported, or of COCO's own."""
+    found = filter(None, map(_EXPORTED.fullmatch, reading.watch.walk(reading.path, [".json"])))
+    return {match[2] or match[1] or "all": os.path.join(reading.path, match[0]) for match in found}
+
+
+def for_split(reading: Reading) -> Reading:
+    """The same source with its split's JSON file in place of its folder."""
+    files = files_in_folder(reading)
+    if not files:
+        raise DataError(f"{reading.path} holds no COCO export that is known by its name. Give the JSON file.")
+    file = files[choose_split(list(files), reading)]
+    return replace(reading, source=replace(reading.source, annotations=file, split=None))

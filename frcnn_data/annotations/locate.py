@@ -1,95 +1,121 @@
 """Finds the listed images on disk, and the sizes that their annotations leave out."""
 
-import operator
 import os
-import unicodedata
-from collections import Counter, defaultdict
-from itertools import takewhile
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.errors import ImageError
-from ..core.kernels import Array
-from ..core.watch import Watch
+from ..core.errors import DataError, ImageError
 from ..core.work import progress
-from ..images.header import MAX_PIXELS, SUFFIXES, Exif, read_header
-from .table import Annotations, Reading
+from ..images.header import MAX_PIXELS, SUFFIXES, read_header
+from .paths import Match, match_paths, tidy
+from .reading import Reading
+from .table import Annotations
 
 
-def _measure(paths: list[str], exif: Exif, watch: Watch) -> tuple[Array, dict[int, str]]:
-    """[N, 2] sizes from the files' headers, and by row, why any of them is 0."""
-    sizes, problems = [], {}
-    for row, path in enumerate(progress(paths, "Reading image sizes")):
+@dataclass
+class Located:
+    """Where each listed image is."""
+
+    files: list[str]  # relative to the root that was searched; as listed, for those that are missing
+    missing: dict[int, str]  # by row, a message
+
+
+def slashed(path: str) -> str:
+    return path.replace(os.sep, "/")
+
+
+def missing_message(path: str, match: Match, files: list[str]) -> str:
+    """For a name that fits no one file."""
+    if match.rows:
+        return f"{path} is missing, and {files[match.rows[0]]} and {files[match.rows[1]]} could both be it."
+    return f"{path} is missing{', and ' if match.hint else ''}{match.hint}."
+
+
+def find_images(
+    listed: list[str], root: str, reading: Reading, *, beside: str | None = None, split: str | None = None
+) -> Located:
+    """Each name as it is written, or else by the rule in `paths.py`.
+
+    Args:
+        listed: the names in the annotations.
+        root: the folder to search.
+        beside: the folder that names are first tried from, if that is not `root`.
+        split: the split that the list is known to be of.
+    """
+    names = list(map(tidy, listed))
+    start = beside or root
+    absent = set(reading.watch.absent(start, names))
+    if not absent and start == root:
+        return Located(names, {})
+
+    prefix = slashed(os.path.join(root, ""))
+    written = {name: slashed(os.path.normpath(os.path.join(start, name))) for name in names}
+    paths = {name: path for name, path in written.items() if name not in absent}
+    matches: dict[str, Match] = {}
+    files = []
+    if absent:
+        walked = reading.watch.walk(root, SUFFIXES) if os.path.isdir(root) else []
+        files = list(dict.fromkeys([*(prefix + file for file in walked), *paths.values()]))
+        matches = match_paths(names, files, [slashed(root), slashed(start)], split=split)
+        taken = set(paths.values())
+        moved = {name: files[match.rows[0]] for name, match in matches.items() if len(match.rows) == 1}
+        moved = {name: path for name, path in moved.items() if name in absent and path not in taken}
+        # A link to nothing is listed with the files, but is still missing.
+        dangling = set(reading.watch.absent(root, list(moved.values())))
+        moved = {name: path for name, path in moved.items() if path not in dangling}
+        examples = (f"{name} is {path.removeprefix(prefix)}" for name, path in moved.items())
+        reading.report.count("images found in another folder or case than listed", len(moved), examples)
+        paths |= moved
+
+    missing = {}
+    for row, name in enumerate(names):
+        if name not in paths:
+            match = matches[name] if len(matches[name].rows) != 1 else Match()
+            missing[row] = missing_message(written[name], match, files)
+    return Located([paths.get(name, written[name]).removeprefix(prefix) for name in names], missing)
+
+
+def _measure(table: Annotations, unusable: dict[int, str], reading: Reading) -> None:
+    """Fill in unknown sizes from the files' headers, and add to `unusable` the images that have none."""
+    unsized = [row for row in np.flatnonzero(table.sizes.min(axis=1) <= 0).tolist() if row not in unusable]
+    paths = table.paths() if unsized else []
+    sizes = []
+    for row in progress(unsized, "Reading image sizes"):
         try:
-            sizes.append(read_header(path, watch).size(exif))
+            sizes.append(read_header(paths[row], reading.watch).size(reading.settings.exif))
         except ImageError as error:
             sizes.append((0, 0))
-            problems[row] = str(error)
-    return np.array(sizes, np.int64).reshape(-1, 2), problems
-
-
-def _tidy(file: str) -> str:
-    return file.replace("\\", "/").replace("\0", "\\0").removeprefix("./")
-
-
-def _parts(name: str) -> list[str]:
-    """Last part first. Case and accents are spelled differently from one file system to the next."""
-    return unicodedata.normalize("NFC", name).casefold().split("/")[::-1]
-
-
-def nearest_by_path(name: str, candidates: list[str]) -> list[str]:
-    """Those of `candidates` that share the most folders with the end of `name`."""
-    if len(candidates) < 2:
-        return candidates
-    folders = _parts(name)[1:]
-    shared = [sum(takewhile(bool, map(operator.eq, folders, _parts(candidate)[1:]))) for candidate in candidates]
-    return [candidate for candidate, count in zip(candidates, shared, strict=True) if count == max(shared)]
-
-
-def _find_by_name(table: Annotations, absent: set[str], listed: list[str], reading: Reading) -> dict[int, str]:
-    """Point absent images at the one file under the root with their base name. Returns those that stay lost."""
-    root, by_name = table.roots[0], defaultdict(list)
-    for file in reading.watch.walk(root, SUFFIXES) if os.path.isdir(root) else ():
-        by_name[_parts(file)[0]].append(file)
-    rows = [row for row, file in enumerate(table.files) if file in absent]
-    found = {file: nearest_by_path(file, by_name.get(_parts(file)[0], [])) for file in absent}
-    # A file that another listed name leads to is that image's picture, not this one's.
-    claims = Counter(set(map(_tidy, listed)) - absent) + Counter(
-        files[0] for files in found.values() if len(files) == 1
-    )
-    lost, moved = {}, []
-    for row in rows:
-        files, path = found[table.files[row]], os.path.join(root, table.files[row])
-        if len(files) == 1 and claims[files[0]] == 1:
-            moved.append(f"{table.files[row]} is {files[0]}")
-            table.files[row] = files[0]
-        elif len(files) > 1:
-            lost[row] = f"{path} is missing, and {len(files)} files share its name ({files[0]}, {files[1]})."
-        else:
-            lost[row] = f"{path} is missing."
-    reading.report.count("images found by their base name", len(moved), moved)
-    return lost
-
-
-def locate(table: Annotations, listed: list[str], reading: Reading, skip_missing: bool) -> Annotations:
-    """`table`, of one source, with a real file and a size for every image. `listed` is its files before slicing."""
-    table.files = list(map(_tidy, table.files))
-    absent = set(reading.watch.absent(table.roots[0], table.files))
-    lost = _find_by_name(table, absent, listed, reading) if absent else {}
-
-    unsized = [row for row in np.flatnonzero(table.sizes.min(axis=1) <= 0).tolist() if row not in lost]
-    paths = [os.path.join(table.roots[0], table.files[row]) for row in unsized]
-    table.sizes[unsized], problems = _measure(paths, reading.exif, reading.watch)
-    lost |= {unsized[row]: problem for row, problem in problems.items()}
+            unusable[row] = str(error)
+    table.sizes[unsized] = np.reshape(sizes, (-1, 2))
     for row in np.flatnonzero(table.sizes.prod(axis=1) > MAX_PIXELS).tolist():
-        lost[row] = f"{table.files[row]} is said to be past the limit of {MAX_PIXELS:,} pixels."
+        unusable[row] = f"{table.files[row]} is said to be past the limit of {MAX_PIXELS:,} pixels."
 
-    if not lost:
+
+def usable_images(table: Annotations, missing: dict[int, str], reading: Reading) -> Annotations:
+    """Every reader's last step: the slice that was asked for, with a real file and a size for each image."""
+    source, report = reading.source, reading.report
+    if source.id_prefix:
+        table.ids = [f"{source.id_prefix}{id}" for id in table.ids]
+    if source.part != slice(None):
+        table = table.with_images(np.arange(len(table.ids))[source.part])
+    if not table.ids:
+        raise DataError(f"{reading.name} has no images{'' if source.part == slice(None) else ' in that slice'}.")
+    unusable = {row: missing[at] for row, at in enumerate(table.positions.tolist()) if at in missing}
+    _measure(table, unusable, reading)
+    if not unusable:
         return table
-    if skip_missing:
-        reading.report.count("missing or unreadable images, left out", len(lost), lost.values())
+
+    count = len(table.ids)
+    if len(unusable) == count:
+        raise DataError(
+            f"{table.label(0)}: {unusable[0]} None of the {count:,} images is usable in {table.roots[0]}. "
+            "If they are elsewhere, name their folder as `images` (--images)."
+        )
+    if reading.settings.skip_missing:
+        report.count("missing or unreadable images, left out", len(unusable), unusable.values())
     else:
-        advice = f" {len(lost):,} of {len(table.ids):,} images are unusable; missing_images='skip' leaves them out."
-        for row, problem in lost.items():
-            reading.report.error(f"{table.label(row)}: {problem}{'' if reading.report.keep_going else advice}")
-    return table.with_images(np.setdiff1d(np.arange(len(table.ids)), list(lost)))
+        advice = f" {len(unusable):,} of {count:,} images are unusable; missing_images='skip' leaves them out."
+        for row, problem in unusable.items():
+            report.error(f"{table.label(row)}: {problem}{'' if report.keep_going else advice}")
+    return table.with_images(np.setdiff1d(np.arange(count), list(unusable)))

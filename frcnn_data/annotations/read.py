@@ -1,133 +1,141 @@
-"""Picks each source's reader, slices it, and joins the sources into one table."""
+"""Picks each source's reader, and joins the sources into one table."""
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import msgspec
 import numpy as np
 
-from ..core.documents import parse_json
+from ..core.documents import parse_json, refuse_other_files
 from ..core.errors import DataError
+from ..core.files import read_with_status, unreadable
 from ..core.report import Report
-from . import coco, unboxed, voc, yolo
-from .locate import locate
-from .table import Annotations, Objects, Reading
+from . import coco, unboxed, voc, yolo, yolo_layout
+from .classes import note_similar_names
+from .reading import Format, Reading
+from .table import Annotations, Objects
 
-Format = Literal["coco", "voc", "yolo", "tags", "folder"]
-_SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
+# Files that are part of a dataset, or of a format that is not read, and what to give instead.
+_WRONG_FILES = {
+    (".xml",): "is one XML file. For Pascal VOC, give the folder",
+    (".txt", ".names"): "is one text file. For YOLO, give the data.yaml or the dataset's folder",
+    (".csv", ".tsv", ".xlsx"): "is a table, which is not read. Convert it to COCO JSON",
+}
 
 
-def parse_split(split: str | slice | None) -> tuple[str | None, slice]:
-    """A name, a slice, or both as text: `trainval`, `[5000:]`, `trainval[:100]`."""
-    if isinstance(split, slice):
-        return None, split
-    if split and (found := _SLICE.fullmatch(split)):
-        return found[1] or None, slice(*(bound and int(bound) for bound in found.group(2, 3)))
-    return split or None, slice(None)
+def _format_of_folder(reading: Reading) -> Format:
+    if reading.watch.walk(voc.xml_folder(reading), [".xml"]):
+        return "voc"
+    if yolo_layout.is_in_folder(reading):
+        return "yolo"
+    if coco.files_in_folder(reading):
+        return "coco"
+    return "yolo" if reading.watch.walk(reading.path, [".txt"]) else "voc"
 
 
 def _format_of(reading: Reading) -> Format | None:
     """None stands for JSON, whose contents decide."""
-    source = reading.source
-    if source is None:
+    path = reading.source.annotations
+    if path is None:
         return "folder"
-    if isinstance(source, bytes):
+    if isinstance(path, bytes):
         return None
-    if os.path.isdir(source):
-        return "voc"
-    if not os.path.exists(source):
-        raise DataError(f"{source} does not exist.")
-    if source.lower().endswith(".xml"):
-        raise DataError(f"{source} is one XML file. For Pascal VOC, give the folder.")
-    return "yolo" if source.lower().endswith((".yaml", ".yml")) else None
+    if os.path.isdir(path):
+        return _format_of_folder(reading)
+    if path.lower().endswith((".yaml", ".yml", ".data")):
+        return "yolo"
+    try:
+        head = read_with_status(path, head=512)[0]
+    except OSError as error:
+        raise DataError(unreadable(path, error)) from None
+    for suffixes, problem in _WRONG_FILES.items():
+        if path.lower().endswith(suffixes) and not head.lstrip().startswith(b"{"):
+            raise DataError(f"{path} {problem}.")
+    refuse_other_files(head, path)
+    return None
 
 
-def _read_json(reading: Reading, format: Format | None) -> Annotations:
-    data = reading.data()
-    if format is None and not re.search(rb'"\0*i\0*m\0*a\0*g\0*e\0*s\0*"', data):
-        values = parse_json(data, dict[str, msgspec.Raw], reading.name).values()
-        if values and all(re.match(rb'\[\s*["\]]', bytes(value)) for value in values):
-            format = "tags"
-    return unboxed.read_tags(reading, data) if format == "tags" else coco.read(reading, data)
+def _is_tags(data: bytes, reading: Reading) -> bool:
+    if re.search(rb'"\0*i\0*m\0*a\0*g\0*e\0*s\0*"', data):  # the zeros are UTF-16's
+        return False
+    values = parse_json(data, dict[str, msgspec.Raw], reading.name).values()
+    return bool(values) and all(re.match(rb'\[\s*["\]]', bytes(value)) for value in values)
 
 
-def read_source(
-    reading: Reading, format: Format | None, part: slice, id_prefix: str, skip_missing: bool
-) -> Annotations:
-    format = format or _format_of(reading)
-    if reading.split and format not in ("voc", "yolo"):
-        raise ValueError(f"split cannot be {reading.split!r}: {reading.name} has no named splits, only slices.")
-    if format in ("voc", "yolo") and not isinstance(reading.source, str):
-        raise ValueError(f"annotations must be a path when format is {format!r}.")
-    readers = {"voc": voc.read, "yolo": yolo.read, "folder": unboxed.read_folder}
-    table = readers[format](reading) if format in readers else _read_json(reading, format)
-    if id_prefix:
-        table.ids = [f"{id_prefix}{id}" for id in table.ids]
-    listed = table.files
-    if part != slice(None):
-        table = table.with_images(np.arange(len(table.ids))[part])
-    if not table.ids:
-        raise DataError(f"{reading.name} has no images{'' if part == slice(None) else ' in that slice'}.")
-    if not (located := locate(table, listed, reading, skip_missing)).ids:
-        raise DataError(f"{reading.name}: none of its {len(table.ids):,} images is usable in {table.roots[0]}.")
+def _check_paths(reading: Reading) -> None:
+    annotations, images = reading.source.annotations, reading.source.images
+    if isinstance(annotations, str) and not os.path.exists(annotations):
+        raise DataError(f"{annotations} does not exist.")
+    if images is not None and not os.path.isdir(images):
+        problem = "is a file. If it is an archive, unpack it" if os.path.exists(images) else "does not exist"
+        raise DataError(f"`images` must be the folder of the pictures, but {images} {problem}.")
+
+
+def read_source(reading: Reading) -> Annotations:
+    """One source's images and objects, sliced as its `split` says."""
+    _check_paths(reading)
+    format = reading.source.format or _format_of(reading)
+    if format == "voc":
+        return voc.read(reading)
     if format == "yolo":
-        yolo.to_pixels(located)
-    return located
+        return yolo.read(reading)
+    if format == "coco" and isinstance(reading.source.annotations, str) and os.path.isdir(reading.path):
+        reading = coco.for_split(reading)
+    if split := reading.source.split:
+        raise ValueError(f"split cannot be {split!r}: {reading.name} has no named splits, only slices.")
+    if format == "folder":
+        return unboxed.read_folder(reading)
+    data = reading.data()
+    if format == "tags" or (format is None and _is_tags(data, reading)):
+        return unboxed.read_tags(reading, data)
+    return coco.read(reading, data)
 
 
 def _check_ids(table: Annotations, report: Report) -> None:
     first_with: dict[str, int] = {}
     for row, id in enumerate(table.ids):
-        if (first := first_with.setdefault(str(id), row)) != row:
-            across = table.source_rows[first] != table.source_rows[row]
-            report.error(
-                f"{table.label(row)}: two images have the id {id!r}, {table.files[first]} and {table.files[row]}."
-                + (f" The first is in {table.label(first)}; id_prefix tells sources apart." if across else "")
-            )
+        first = first_with.setdefault(str(id), row)
+        if first == row:
+            continue
+        message = f"{table.label(row)}: two images have the id {id!r}, {table.files[first]} and {table.files[row]}."
+        if table.source_rows[first] != table.source_rows[row]:
+            message += f" The first is in {table.label(first)}; id_prefix tells sources apart."
+        report.error(message)
 
 
-def _note_similar_names(names: list[str], report: Report) -> None:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip(".,;")].append(name)
-    similar = [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
-    report.count("class names that differ only in spelling, kept as separate classes", len(similar), similar)
+def _joined(tables: Sequence[Annotations]) -> Annotations:
+    names = list(dict.fromkeys(name for table in tables for name in table.class_names))
+    pairs = {pair for table in tables for pair in zip(table.class_names, table.category_ids or (), strict=False)}
+    id_of = dict(pairs)
+    ids_agree = len(pairs) == len(id_of) == len(set(id_of.values())) == len(names)
+    if ids_agree and all(isinstance(id, int) for id in id_of.values()):
+        names.sort(key=id_of.__getitem__)
+    elif not pairs:
+        names.sort()
+    tables = [table.with_classes({name: name for name in names}) for table in tables]
+    counts = [len(table.ids) for table in tables]
+    placed = list(zip(tables, np.cumsum([0, *counts[:-1]]), strict=True))
+    return Annotations(
+        sources=[table.sources[0] for table in tables],
+        roots=[table.roots[0] for table in tables],
+        ids=[id for table in tables for id in table.ids],
+        files=[file for table in tables for file in table.files],
+        sizes=np.concatenate([table.sizes for table in tables]),
+        class_names=names,
+        category_ids=[id_of[name] for name in names] if ids_agree else None,
+        objects=Objects.concatenate([replace(t.objects, image=t.objects.image + start) for t, start in placed]),
+        tags=np.concatenate([table.tags + (start, 0) for table, start in placed]),
+        source_rows=np.repeat(np.arange(len(tables)), counts),
+        positions=np.concatenate([table.positions for table in tables]),
+        listed=[table.listed[0] for table in tables],
+    )
 
 
 def concatenate(tables: Sequence[Annotations], report: Report) -> Annotations:
     """Classes are joined by name. Their ids are kept if all sources agree on them."""
-    joined = tables[0]
-    if len(tables) > 1:
-        names = list(dict.fromkeys(name for table in tables for name in table.class_names))
-        pairs = {pair for table in tables for pair in zip(table.class_names, table.category_ids or (), strict=False)}
-        id_of = dict(pairs)
-        agreed = len(pairs) == len(id_of) == len(set(id_of.values())) == len(names)
-        if agreed and all(isinstance(id, int) for id in id_of.values()):
-            names.sort(key=id_of.__getitem__)
-        elif not pairs:
-            names.sort()
-        tables = [table.with_classes(names) for table in tables]
-        starts = np.cumsum([0] + [len(table.ids) for table in tables])
-        parts = [replace(t.objects, image=t.objects.image + start) for t, start in zip(tables, starts, strict=False)]
-        joined = Annotations(
-            [table.sources[0] for table in tables],
-            [table.roots[0] for table in tables],
-            [id for table in tables for id in table.ids],
-            [file for table in tables for file in table.files],
-            np.concatenate([table.sizes for table in tables]),
-            names,
-            [id_of[name] for name in names] if agreed else None,
-            Objects(*(np.concatenate([vars(part)[column] for part in parts]) for column in vars(parts[0]))),
-            np.concatenate([table.tags + (start, 0) for table, start in zip(tables, starts, strict=False)]),
-            np.repeat(np.arange(len(tables)), np.diff(starts)),
-            np.concatenate([table.positions for table in tables]),
-            [table.listed[0] for table in tables],
-        )
+    joined = tables[0] if len(tables) == 1 else _joined(tables)
     _check_ids(joined, report)
-    _note_similar_names(joined.class_names, report)
+    note_similar_names(joined.class_names, report)
     return joined

@@ -1,123 +1,170 @@
 """Pascal VOC: the devkit's layout, or a plain folder of XML files."""
 
-import html
 import os
+import posixpath
+import re
+import sys
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from ..boxes import IGNORED, OBJECT
-from ..core.errors import DataError, brief, suggestion
+from ..core.arrays import Doubles, Indices
+from ..core.errors import DataError, brief
 from ..core.files import stem, text_of
-from ..core.kernels import Array
 from ..core.work import progress, spans
 from ..images.header import SUFFIXES
-from .locate import nearest_by_path
-from .table import Annotations, Objects, Reading, class_name, number_by_name
-from .voc_xml import OBJECT_FIELDS, fields_of
+from . import mistakes, voc_xml
+from .classes import number_by_name
+from .locate import Located, missing_message, slashed, usable_images
+from .paths import Match, match_paths, tidy
+from .reading import MAX_LABEL_FILE_BYTES, Reading, choose_split
+from .table import Annotations, Objects, sizes_of
 
-_NOT_DIFFICULT = {"", "0", "0.0", "false", "no", "unspecified"}
+# XML files and pictures often lie in twin folders, such as `train/annotations` and `train/images`.
+_TWIN_FOLDER = re.compile(r"(?<![^/])(?:annotations?|anns?|xmls?|labels|jpegimages|images?|imgs?)(?=/)", re.IGNORECASE)
 
 
-def _layout(reading: Reading) -> tuple[str, str, str]:
-    """The dataset's top folder, its XML folder and its image folder."""
-    top = xml = reading.source
-    if os.path.isdir(os.path.join(top, "Annotations")):
-        xml = os.path.join(top, "Annotations")
-    elif os.path.isdir(os.path.join(os.path.dirname(top), "JPEGImages")):
-        top = os.path.dirname(top)
-    places = [os.path.join(top, "JPEGImages"), os.path.join(top, "images"), top]
-    return top, xml, reading.images or next(place for place in places if os.path.isdir(place))
+class _Layout(NamedTuple):
+    top: str  # holds `ImageSets`, if there are any
+    xml: str
+    images: str
+
+
+def xml_folder(reading: Reading) -> str:
+    return reading.watch.find_folder(reading.path, "Annotations") or reading.path
+
+
+def _layout(reading: Reading) -> _Layout:
+    watch = reading.watch
+    top, xml = reading.path, xml_folder(reading)
+    parent = os.path.dirname(top)
+    is_xml_folder = xml == top and (
+        watch.find_folder(parent, "JPEGImages")
+        or (watch.find_folder(parent, "images") and not watch.walk(top, SUFFIXES))
+    )
+    if is_xml_folder:
+        top = parent
+    images = reading.source.images or watch.find_folder(top, "JPEGImages") or watch.find_folder(top, "images")
+    return _Layout(top, xml, images or top)
+
+
+def _files_by_id(folder: str, reading: Reading) -> dict[str, str]:
+    """An id is a file's path within the XML folder, without its suffix, whichever folder above was given."""
+    files = reading.watch.walk(folder, [".xml"])
+    shared = ""
+    if files and os.path.basename(folder).casefold() != "annotations":
+        shared = posixpath.commonpath({posixpath.dirname(file) for file in files})
+    return {file[:-4].removeprefix(f"{shared}/"): file for file in files}
 
 
 def _split_ids(top: str, known: dict[str, str], reading: Reading) -> list[str]:
-    folder = os.path.join(top, "ImageSets", "Main")
-    path = os.path.join(folder, f"{reading.split}.txt")
-    if not os.path.isfile(path):
-        offered = [stem(name) for name in sorted(os.listdir(folder))] if os.path.isdir(folder) else []
-        advice = suggestion(reading.split, offered) if offered else "Leave it out to read every XML file."
-        raise ValueError(f"split cannot be {reading.split!r}: {path} does not exist. {advice}")
-    lines = filter(None, map(str.strip, text_of(reading.watch.read(path), path).splitlines()))
-    ids = list(dict.fromkeys(line if line in known else line.split()[0] for line in lines))
-    for id in ids:
-        if id not in known:
-            reading.report.error(f"{path} lists {brief(id)}, which has no XML file.")
-    return [id for id in ids if id in known]
+    folder = reading.watch.find_folder(top, "ImageSets", "Main")
+    lists = {stem(file): file for file in reading.watch.walk(folder, [".txt"])} if folder else {}
+    path = os.path.join(folder or top, lists[choose_split(list(lists), reading)])
+    id_of = {file[:-4]: id for id, file in known.items()} | {id: id for id in known}
+    ids: dict[str, None] = {}  # in order, each once
+    for line in filter(None, map(str.strip, text_of(reading.watch.read(path), path).splitlines())):
+        name = tidy(line)
+        # A class's own list has a flag after each id, and some tools list the pictures' names.
+        spellings = name, name.split()[0], posixpath.splitext(name)[0]
+        if id := next((id_of[spelling] for spelling in spellings if spelling in id_of), None):
+            ids[id] = None
+        else:
+            reading.report.error(f"{path} lists {brief(line)}, which has no XML file.")
+    return list(ids)
 
 
-def _numbers(texts: list[str]) -> Array:
-    """NaN where a text is not a number. Coordinates repeat, so each distinct text is parsed once."""
+def _locate(names: list[str], every_name: list[str], root: str, reading: Reading) -> Located:
+    """The XML file's own name finds its picture, because the `filename` tag is often wrong."""
+    pictures = reading.watch.walk(root, SUFFIXES)
+    stems = [posixpath.splitext(picture)[0] for picture in pictures]
+    rows_of = defaultdict(list)
+    for row, name in enumerate(stems):
+        rows_of[name].append(row)
+    matches = {}
+    if not all(name in rows_of for name in names):
+        twin = {name: _TWIN_FOLDER.sub("images", name) for name in every_name}
+        prefix = _TWIN_FOLDER.sub("images", slashed(os.path.join(root, "")))
+        found = match_paths(twin.values(), [prefix + _TWIN_FOLDER.sub("images", name) for name in stems], [prefix])
+        matches = {name: found[twin[name]] for name in names}
 
-    def number(text: str) -> float:
+    located = Located([], {})
+    for row, name in enumerate(names):
+        rows = rows_of.get(name) or matches[name].rows
+        if len(rows) > 1:  # such as a photo and its mask
+            rows = [at for at in rows if pictures[at].endswith(".jpg")] or rows
+        located.files.append(pictures[rows[0]] if len(rows) == 1 else f"{name}.jpg")
+        if len(rows) != 1:
+            match = matches[name]._replace(rows=rows) if name in matches else Match(rows)
+            located.missing[row] = missing_message(os.path.join(root, f"{name}.jpg"), match, pictures)
+    dangling = set(reading.watch.absent(root, located.files))
+    for row, file in enumerate(located.files):
+        if file in dangling:
+            located.missing.setdefault(row, missing_message(os.path.join(root, file), Match(), []))
+    return located
+
+
+class _Chunk(NamedTuple):
+    """Some files' contents as arrays, which take far less memory than their objects do."""
+
+    sizes: Indices
+    objects: Objects  # with `classes` unset
+    names: list[str]
+    bases: Doubles  # by object
+
+
+def _read_files(paths: list[str], rows: range, reading: Reading) -> _Chunk:
+    parser = voc_xml.new_parser()
+    files = []
+    for row in rows:
         try:
-            return float(text)
-        except ValueError:
-            return np.nan
-
-    parsed = {text: number(text) for text in set(texts)}
-    return np.fromiter(map(parsed.__getitem__, texts), np.float64, len(texts))
-
-
-def _read_files(paths: list[str], reading: Reading) -> tuple[Array, Array, Array, list[str], list[int]]:
-    """Sizes and object counts by file; corners, names and kinds by object."""
-    sizes, counts, fields, step = [], [], [], len(OBJECT_FIELDS)
-    for path in paths:
-        try:
-            values = fields_of(reading.watch.read(path), path)
+            files.append(voc_xml.parse(reading.watch.read(paths[row], limit=MAX_LABEL_FILE_BYTES), paths[row], parser))
         except DataError as error:
             reading.report.error(str(error))
-            values = ["", ""]
-        sizes += values[:2]
-        fields += values[2:]
-        counts.append((len(values) - 2) // step)
-    corners = np.stack([_numbers(fields[column::step]) for column in range(2, step)], axis=1)
-    name_of = {text: class_name(html.unescape(text)) for text in set(fields[::step])}
-    kind_of = {text: OBJECT if text.strip().lower() in _NOT_DIFFICULT else IGNORED for text in set(fields[1::step])}
-    names, files = [name_of[text] for text in fields[::step]], np.repeat(np.arange(len(paths)), counts)
-    for row in np.flatnonzero(np.isnan(corners).any(axis=1) | np.array([not name for name in names], bool)):
-        found = dict(zip(OBJECT_FIELDS, fields[row * step : (row + 1) * step], strict=True))
-        del found["difficult"]
-        reading.report.error(
-            f"{paths[files[row]]}: an object needs a name and four numbers, but has {brief(found, 200)}."
-        )
-    return _numbers(sizes), np.array(counts), corners, names, [kind_of[text] for text in fields[1::step]]
-
-
-def _image_files(ids: list[str], root: str, reading: Reading) -> list[str]:
-    """The id locates the image, because the `filename` tag is often wrong."""
-    by_stem = defaultdict(list)
-    for file in reading.watch.walk(root, SUFFIXES):
-        by_stem[stem(file)].append(file)
-    files = []
-    for id in ids:
-        found = nearest_by_path(id, by_stem.get(id.rpartition("/")[2], [f"{id}.jpg"]))
-        if len(found) > 1 and f"{id}.jpg" not in found:
-            reading.report.error(f"{root}: {found[0]} and {found[1]} could both be the image of {id}.xml.")
-        files.append(f"{id}.jpg" if f"{id}.jpg" in found else found[0])
-    return files
+            files.append(voc_xml.VocFile((0, 0), [], 1))
+    counts = np.array([len(file.objects) for file in files], np.int64)
+    found = [item for file in files for item in file.objects]
+    objects = Objects.of(
+        np.repeat(np.array(rows, np.int64), counts),
+        [item.corners for item in found],
+        np.zeros(len(found)),
+        kinds=[IGNORED if item.is_difficult else OBJECT for item in found],
+        angles=[item.angle for item in found],
+        shapes=(item.polygon and [item.polygon] for item in found),
+    )
+    names = [sys.intern(item.name) for item in found]
+    return _Chunk(sizes_of([file.size for file in files]), objects, names, np.repeat([f.base for f in files], counts))
 
 
 def read(reading: Reading) -> Annotations:
-    top, folder, root = _layout(reading)
-    known = {file[:-4]: file for file in reading.watch.walk(folder, [".xml"])}
+    layout = _layout(reading)
+    known = _files_by_id(layout.xml, reading)
     if not known:
         raise DataError(
-            f"{reading.name} holds no Pascal VOC XML files. Give COCO as its JSON file, YOLO as its data.yaml, "
-            "and a folder of unlabelled images as `images` alone."
+            f"{reading.name} holds no annotations: no Pascal VOC XML files, YOLO labels or COCO export. Give COCO "
+            "as its JSON file, and a folder of unlabelled images as `images` alone."
         )
-    ids = _split_ids(top, known, reading) if reading.split else list(known)
-    prefix = os.path.join(folder, "")
-    chunks = progress(spans(len(ids), 256) or [range(0)], "Reading XML (256 files a step)")
-    sizes, counts, corners, names, kinds = zip(
-        *(_read_files([prefix + known[ids[row]] for row in chunk], reading) for chunk in chunks), strict=True
-    )
-    boxes = np.concatenate(corners)
+    ids = _split_ids(layout.top, known, reading) if reading.source.split else list(known)
+    prefix = os.path.join(layout.xml, "")
+    paths = [prefix + known[id] for id in ids]
+    steps = progress(spans(len(ids), 256) or [range(0)], "Reading XML (256 files a step)")
+    chunks = [_read_files(paths, rows, reading) for rows in steps]
+    objects = Objects.concatenate([chunk.objects for chunk in chunks])
+    class_names, classes = number_by_name([name for chunk in chunks for name in chunk.names])
+    objects.classes[:] = classes
+    bases = np.concatenate([chunk.bases for chunk in chunks])
+
     # The base comes off the lesser corner. Those that are the other way round stay so, for the build to count.
-    swapped = boxes[:, :2] > boxes[:, 2:]
-    boxes -= reading.voc_base * np.hstack([~swapped, swapped])
-    class_names, classes = number_by_name([name for chunk in names for name in chunk])
-    image = np.repeat(np.arange(len(ids)), np.concatenate(counts).astype(np.int64))
-    objects = Objects.of(image, boxes, classes, np.concatenate(kinds))
-    known_sizes = np.clip(np.nan_to_num(np.concatenate(sizes)), 0, 2**31 - 1)
-    files = _image_files(ids, root, reading)
-    return Annotations([reading.name], [root], list(ids), files, known_sizes, class_names, None, objects)
+    is_swapped = objects.boxes[:, :2] > objects.boxes[:, 2:]
+    base = bases[:, None] if reading.settings.voc_base is None else reading.settings.voc_base
+    objects.boxes -= base * np.hstack([~is_swapped, is_swapped])
+    objects.apply_angles()
+
+    located = _locate([known[id][:-4] for id in ids], [file[:-4] for file in known.values()], layout.images, reading)
+    sizes = np.concatenate([chunk.sizes for chunk in chunks])
+    table = Annotations([reading.name], [layout.images], list(ids), located.files, sizes, class_names, None, objects)
+    table = usable_images(table, located.missing, reading)
+    mistakes.refuse_fractions(table, reading)
+    return table

@@ -1,115 +1,114 @@
-"""Pulls the few fields of Pascal VOC out of XML, without building a tree.
+"""One Pascal VOC XML file."""
 
-Building trees is most of what other readers spend. The scanner knows only plain elements and text, which is
-what labelling tools write; the standard parser rewrites any other file into that form, and words the errors.
-"""
+import math
+from typing import NamedTuple
 
-from xml.etree import ElementTree
+from lxml import etree
 
-import numpy as np
+from ..core.errors import DataError, brief
+from .classes import class_name
 
-from ..core.documents import MAX_NESTING
-from ..core.errors import DataError
-from ..core.kernels import Array, kernel
-
-OBJECT_FIELDS = ("name", "difficult", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
-_PATHS = ("", "object", "size/width", "size/height", *(f"object/{field}" for field in OBJECT_FIELDS))
-_ROOT, _OBJECT, _FIRST_SIZE, _FIRST_FIELD, _FIELDS = 0, 1, 2, 4, len(OBJECT_FIELDS)
-_OPEN, _CLOSE, _SLASH, _QUERY, _SPACE, _QUOTE, _APOSTROPHE = b"<>/? \"'"
-_MIX, _MASK = 1_000_003, (1 << 43) - 1
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_NOT_DIFFICULT = {"", "0", "0.0", "false", "no", "unspecified"}
 
 
-def _path_hash(path: str) -> int:
-    value = 0
-    for byte in f"/annotation/{path}".rstrip("/").encode():
-        value = (value * _MIX + byte) & _MASK
-    return value
+class VocObject(NamedTuple):
+    name: str
+    corners: list[float]  # as the file has them
+    is_difficult: bool
+    angle: float
+    polygon: list[float] | None
 
 
-_HASHES = np.array([_path_hash(path) for path in _PATHS])
+class VocFile(NamedTuple):
+    size: tuple[float, float]  # width and height; 0 where the file does not say
+    objects: list[VocObject]
+    base: int  # the number of the first pixel: 1, unless the file is from a tool that is known to count from 0
 
 
-@kernel
-def _scan(text: Array, hashes: Array) -> tuple[Array, int]:
-    """The two sizes and each object's fields, each ended by a zero byte; and the objects' count, -1 if malformed."""
-    spans = np.empty((2 + _FIELDS * (len(text) // 8 + 1), 2), np.int64)
-    spans[:2] = 0
-    levels = np.zeros((3, MAX_NESTING + 1), np.int64)
-    paths, starts, stops = levels[0], levels[1], levels[2]  # of each open element: its path's hash, and its text
-    depth = objects = roots = at = 0
-    end, malformed = len(text), (np.empty(0, np.uint8), -1)
-    while True:
-        while at < end and text[at] != _OPEN:
-            at += 1
-        if at + 2 >= end:
-            break
-        stops[depth], first = min(stops[depth], at), text[at + 1]
-        closes = first == _SLASH
-        at += 1 + closes
-        if closes and depth == 0:
-            return malformed
-        path = (paths[depth - closes] * _MIX + _SLASH) & _MASK
-        while at < end and text[at] > _SPACE and text[at] != _CLOSE and text[at] != _SLASH:
-            path, at = (path * _MIX + text[at]) & _MASK, at + 1
-        quote = 0
-        while at < end and (quote or text[at] != _CLOSE):
-            if text[at] == quote or (not quote and (text[at] == _QUOTE or text[at] == _APOSTROPHE)):
-                quote ^= text[at]
-            at += 1
-        if at == end:
-            return malformed
-        at += 1
-        if closes:
-            if path != paths[depth]:
-                return malformed
-            for kind in range(_FIRST_SIZE, len(hashes)):
-                if path == hashes[kind]:
-                    row = kind - _FIRST_SIZE + (_FIELDS * (objects - 1) if kind >= _FIRST_FIELD else 0)
-                    spans[row, 0], spans[row, 1] = starts[depth], stops[depth]
-            depth -= 1
-        elif first == _QUERY:
-            if depth:  # it could split a text in two
-                return malformed
-        else:
-            roots += depth == 0
-            if depth == MAX_NESTING or (depth == 0 and path != hashes[_ROOT]):
-                return malformed
-            if path == hashes[_OBJECT]:
-                spans[2 + _FIELDS * objects : 2 + _FIELDS * (objects + 1)] = 0
-                objects += 1
-            if text[at - 2] != _SLASH:
-                depth += 1
-                paths[depth], starts[depth], stops[depth] = path, at, end
-    if depth or roots != 1:
-        return malformed
-    values, size = np.empty(end + 2 + _FIELDS * objects, np.uint8), 0
-    for row in range(2 + _FIELDS * objects):
-        for position in range(spans[row, 0], spans[row, 1]):
-            values[size], size = text[position], size + 1
-        values[size], size = 0, size + 1
-    return values[: size - 1], objects
+def new_parser() -> etree.XMLParser:
+    """Entities could read other files or expand without bound, so none is resolved."""
+    return etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, remove_blank_text=True)
 
 
-def _made_plain(data: bytes, path: str) -> bytes:
+def _number_or_zero(text: str | None) -> float:
+    try:
+        return float(text or "")
+    except ValueError:
+        return 0.0
+
+
+def _polygon(element: etree._Element) -> list[float]:
+    """Its points are `<x1>`, `<y1>`, `<x2>`...; or `<x>` and `<y>` within each `<pt>`."""
+    xs, ys = (
+        [float(part.text or "") for part in element.iterdescendants() if str(part.tag).rstrip("0123456789") == axis]
+        for axis in "xy"
+    )
+    return [number for point in zip(xs, ys, strict=True) for number in point]
+
+
+def _rotation(attributes: etree._Element) -> float:
+    """CVAT gives a turned box as it was before the turn."""
+    values = (item.findtext("value") for item in attributes if item.findtext("name") == "rotation")
+    return _number_or_zero(next(values, None))
+
+
+def _object(element: etree._Element) -> VocObject:
+    """Raises KeyError or ValueError if it lacks a name or a box."""
+    parts = {part.tag: part for part in element}
+    polygon = _polygon(parts["polygon"]) if "polygon" in parts else None
+    angle = _rotation(parts["attributes"]) if "attributes" in parts else 0.0
+    if "bndbox" in parts:
+        texts = {part.tag: part.text for part in parts["bndbox"]}
+        corners = [float(texts[corner] or "") for corner in _CORNERS]
+    elif "robndbox" in parts:  # roLabelImg's
+        x, y, width, height, radians = (
+            float(parts["robndbox"].findtext(tag) or "") for tag in ("cx", "cy", "w", "h", "angle")
+        )
+        corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        angle = math.degrees(radians)
+    else:
+        xs, ys = (polygon or [])[0::2], (polygon or [])[1::2]
+        corners = [min(xs), min(ys), max(xs), max(ys)]
+    name = class_name(parts["name"].text or "")
+    if not name or any(map(math.isnan, corners)):
+        raise ValueError
+    is_difficult = "difficult" in parts and (parts["difficult"].text or "").strip().lower() not in _NOT_DIFFICULT
+    return VocObject(name, corners, is_difficult, angle, polygon)
+
+
+def _base(root: etree._Element, parts: dict[object, etree._Element]) -> int:
+    if "owner" in parts and parts["owner"].findtext("name") == "Label Studio":
+        return 0
+    # CVAT, which writes whole numbers instead when it is told to count from 1.
+    is_from_cvat = "source" in parts and len(parts["source"]) == 3 and parts["source"].findtext("image") == "Unknown"
+    return 0 if is_from_cvat and "." in root.findtext("object/bndbox/xmin", "") else 1
+
+
+def parse(data: bytes, path: str, parser: etree.XMLParser) -> VocFile:
+    """`parser` is from `new_parser`, and serves one thread."""
     if b"<!ENTITY" in data.replace(b"\0", b""):
         raise DataError(f"{path} defines XML entities, which are refused: they can expand without bound.")
     try:
-        root = ElementTree.fromstring(data.lstrip())
-        if root.tag != "annotation":
-            raise DataError(f"{path} is not a Pascal VOC file: it starts with {root.tag!r}, not 'annotation'.")
-        return ElementTree.tostring(root, "unicode").encode()
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        root = etree.fromstring(data.lstrip(), parser)
+    except (etree.XMLSyntaxError, ValueError, LookupError) as error:
+        if "depth" in str(error):
+            raise DataError(f"{path} is nested too deeply.") from None
         raise DataError(f"{path} is not valid XML: {error}.") from None
-    except RecursionError:
-        raise DataError(f"{path} is nested more than {MAX_NESTING} deep.") from None
+    if root.tag == "annotations" and root.find("meta") is not None:
+        raise DataError(f"{path} is CVAT's own XML, not a Pascal VOC file. Export the task as COCO, YOLO or VOC.")
+    if root.tag != "annotation":
+        raise DataError(f"{path} is not a Pascal VOC file: it starts with {brief(root.tag)}, not 'annotation'.")
 
-
-def fields_of(data: bytes, path: str) -> list[str]:
-    """Width, height, then the `OBJECT_FIELDS` of each object, as XML text. A missing one is empty."""
-    is_plain = data.isascii() and b"!" not in data and b"&" not in data and b"\0" not in data
-    values, objects = _scan(np.frombuffer(data, np.uint8), _HASHES) if is_plain else (_HASHES, -1)
-    if objects < 0:
-        values, objects = _scan(np.frombuffer(_made_plain(data, path), np.uint8), _HASHES)
-    if objects < 0:
-        raise DataError(f"{path} is nested more than {MAX_NESTING} deep.")
-    return values.tobytes().decode().split("\0")
+    objects = []
+    for element in root.iterchildren("object"):
+        try:
+            objects.append(_object(element))
+        except (KeyError, ValueError):
+            found = {part.tag: part.text for part in element.iter("name", *_CORNERS)}
+            raise DataError(f"{path}: an object needs a name and four numbers, but has {brief(found, 200)}.") from None
+    parts: dict[object, etree._Element] = {part.tag: part for part in root.iterchildren("size", "owner", "source")}
+    size = {part.tag: part.text for part in parts.get("size", ())}
+    return VocFile(
+        (_number_or_zero(size.get("width")), _number_or_zero(size.get("height"))), objects, _base(root, parts)
+    )

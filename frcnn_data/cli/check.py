@@ -10,13 +10,15 @@ from typing import Any
 import msgspec
 
 from ..config.settings import SPLITS, Call, Settings
+from ..core.errors import DataError
 from ..core.report import Report, summarize
 from ..indexed.files import ImageList
 from ..proposals.generate import is_generated
 from ..proposals.methods import METHODS
 from ..roidb import check
+from ..roidb.build import open_roidb
 from ..roidb.db import RoiDB
-from ..samplers.pick import Picker
+from ..samplers.pick import JitteredBoxes, Picker
 from ..samplers.rois import RoiSampler
 from .common import say, say_json, say_table, settings_of
 
@@ -41,35 +43,56 @@ def _built(call: Call, scratch: str, report: Report) -> RoiDB:
     return call.target(**arguments, _report=report)  # type: ignore[no-any-return]
 
 
+def _verify_store(folder: str, report: Report) -> None:
+    """Opening a store skips its largest columns. Damage that opening finds needs no report, as it causes a rebuild."""
+    try:
+        roidb = open_roidb(folder)
+    except DataError:
+        return
+    with report.collecting():
+        roidb.columns.verify()
+
+
+def _try_sampler(call: Call, data: Any) -> None:
+    """Raises what making the sampler for training would. Without proposals, it is the labels that are being checked."""
+    arguments = call.arguments
+    if call.target is RoiSampler and not data.proposal_counts.any():
+        arguments = {"pick": JitteredBoxes(), "box_stats": (1, 1, 1, 1)} | arguments
+    call.target(data, **arguments)
+
+
 def _examine(
-    settings: Settings, split: str, classes: Any, scratch: str, audit: check.Audit, report: Report
+    settings: Settings, split: str, train: Any, scratch: str, audit: check.Audit, report: Report
 ) -> tuple[Any, dict[bytes, str]]:
     """One split's data, and its images' paths by content."""
-    call = settings.data_call(split, classes)
+    call = settings.data_call(split, train)
     if settings.is_labelled:
         items = call.target(**call.arguments)
-        return items, check.decode_all(items.paths if isinstance(items, ImageList) else [], None, "upright", report)
+        return items, check.decode_all(items.paths, None, items.decoding, report) if isinstance(
+            items, ImageList
+        ) else {}
+    _verify_store(call.arguments["out"], report)
     roidb = _built(call, os.path.join(scratch, split), report)
     columns = roidb.columns
-    contents = check.decode_all([columns.path(row) for row in roidb.rows], columns.sizes, columns.meta.exif, report)
+    contents = check.decode_all(roidb.paths, columns.sizes, columns.decoding, report)
     check.describe_objects(roidb, audit, report)
     check.describe_proposals(roidb, _quotas(settings.samplers["train"]), audit, report)
     return roidb, contents
 
 
 def _audits(settings: Settings, scratch: str) -> dict[str, check.Audit]:
-    audits, classes = {}, None
+    audits, train = {}, None
     in_train: dict[bytes, str] = {}
     for split, call in settings.data.items():
         report, audit = Report(keep_going=True), check.Audit()
         with report.collecting():
-            data, contents = _examine(settings, split, classes, scratch, audit, report)
+            data, contents = _examine(settings, split, train, scratch, audit, report)
             shared = [f"{path} is {in_train[key]}" for key, path in contents.items() if key in in_train]
             report.count("images that are also in train", len(shared), shared)
-            audit.images, classes, in_train = len(data), getattr(data, "class_names", None), contents
+            audit.images, train, in_train = len(data), data, contents
             is_bare_folder = not (settings.is_labelled or call.arguments.get("annotations"))
             for name in () if is_bare_folder else SPLITS if settings.holdout else [split]:
-                settings.samplers[name].target(data, **settings.samplers[name].arguments)  # as training would
+                _try_sampler(settings.samplers[name], data)
         audits[split] = replace(audit, errors=list(report.errors), findings=report.findings)
     return audits
 
@@ -86,6 +109,8 @@ def _say(split: str, audit: check.Audit) -> None:
     ):
         if counts:
             say(f"  {title}: {listed(counts, layout)}")
+    if audit.objects and not audit.proposals_per_image:
+        say("  no proposals: RoiSampler would need some (--proposals), or pick=JitteredBoxes()")
     classes = sorted(audit.objects_by_class.items(), key=lambda pair: -pair[1])
     rows = [(f"  {name}", f"{count:,}") for name, count in classes if count]
     if len(rows) > _CLASSES_SHOWN:

@@ -4,14 +4,16 @@ import json
 import os
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ..config.loaders import create_samplers
 from ..config.settings import Settings, read_settings
 from ..core.errors import printable, require
+from ..indexed.files import ImageList
 from ..loader.loader import Loader
+from ..roidb.db import RoiDB
 
 _FLAGS = ("annotations", "images", "proposals", "split", "out")
 
@@ -54,3 +56,16 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def inputs_of(settings: Settings, datasets: Iterable[object]) -> Iterator[str]:
+    """Every file that a command read, none of which its output may replace."""
+    if settings.path:
+        yield settings.path
+    for call in settings.data.values():
+        yield from (value for value in call.arguments.values() if isinstance(value, str))
+    for dataset in datasets:
+        if isinstance(dataset, RoiDB):
+            yield from dataset.input_files()
+        elif isinstance(dataset, ImageList):
+            yield from dataset.paths

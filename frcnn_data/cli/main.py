@@ -46,7 +46,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     own["propose"].add_argument(
         "--method", default="selective_search", help="or selective_search_quality, or module:function"
     )
-    own["propose"].add_argument("--name", help="of a function's results; change it whenever they would change")
+    own["propose"].add_argument("--name", help="needed with a function, whose results are cached by it")
     own["propose"].add_argument("--shard", type=int, help="which share of the images to do, from 0")
     own["propose"].add_argument("--shards", type=int, help="how many shares there are")
     own["propose"].add_argument("--threads", type=int, help="default: one a core")

@@ -23,6 +23,8 @@ def _method(name: str) -> Any:
 
 
 def run(arguments: Namespace) -> None:
+    if ":" in arguments.method and not arguments.name:
+        raise ValueError("--name must be given with a function. Results are cached by it, so change it with the code.")
     method, options = (
         _method(arguments.method),
         {key: getattr(arguments, key) for key in ("shard", "shards", "threads")},
@@ -37,5 +39,5 @@ def run(arguments: Namespace) -> None:
                 raise ValueError(f"Give --out, or set {split}.proposals to the folder that is to hold them.")
             with tempfile.TemporaryDirectory() as scratch:
                 roidb = call.target(**call.arguments | {"proposals": None, "masks": False, "out": scratch})
-                done = generate_proposals(roidb, method, out=out, name=arguments.name or arguments.method, **options)
+                done = generate_proposals(roidb, method, out=out, name=arguments.name, **options)
                 say(f"{split}: proposals for {done:,} more of its {len(roidb):,} images are in {out}")

@@ -7,9 +7,10 @@ from dataclasses import asdict, replace
 from ..config.loaders import create_data
 from ..config.settings import Call, Settings
 from ..core.errors import DataError, printable
+from ..core.files import refuse_to_replace
 from ..roidb.db import RoiDB
 from ..roidb.recall import COUNTS, Recall, measure_recall
-from .common import chosen, say, say_json, say_table, settings_of
+from .common import chosen, inputs_of, say, say_json, say_table, settings_of
 
 
 def _say(source: str, result: Recall) -> None:
@@ -64,7 +65,11 @@ def run(arguments: Namespace) -> None:
         roidbs = {
             source: _with_proposals(settings, split, source, max(counts), f"{scratch}/{number}")
             for number, source in enumerate(arguments.proposals or ())
-        } or {split: chosen(create_data(settings), arguments.val)}
+        }
+        data = {} if roidbs else create_data(settings)
+        roidbs = roidbs or {split: chosen(data, arguments.val)}
+        if arguments.plot:
+            refuse_to_replace(arguments.plot, inputs_of(settings, [*roidbs.values(), *data.values()]))
         if not any(roidb.proposal_counts.any() for roidb in roidbs.values()):
             raise DataError("There are no proposals to measure. Give --proposals, once for each source.")
         results = {source: measure_recall(roidb, counts) for source, roidb in roidbs.items()}

@@ -3,7 +3,6 @@
 import math
 from argparse import Namespace
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..adapters.pixels import to_uint8
+from ..config.loaders import create_data, create_samplers
 from ..core.errors import printable, require, require_int
+from ..core.files import refuse_to_replace
+from ..loader.loader import Loader
 from ..samplers.batches import DetectionBatch, RoiBatch
 from ..samplers.patches import MARGIN, PatchBatch
 from .bench import endless
-from .common import loader_of, say, settings_of
+from .common import chosen, inputs_of, say, settings_of
 
 _OBJECT, _FOREGROUND, _BACKGROUND, _MASK = (255, 225, 0), (0, 230, 90), (70, 150, 255), (255, 0, 200)
 _KEY = {"object": _OBJECT, "foreground": _FOREGROUND, "background or proposal": _BACKGROUND, "mask": _MASK}
@@ -109,8 +111,13 @@ def picture_of(batch: Any, sampler: Any) -> Image.Image:
 
 def run(arguments: Namespace) -> None:
     count, folder = require_int("--batches", arguments.batches), Path(arguments.to)
-    with settings_of(arguments) as settings, loader_of(settings, arguments.val) as loader:
+    paths = [folder / f"batch_{number}.png" for number in range(count)]
+    with settings_of(arguments) as settings:
+        data = create_data(settings)
+        for path in paths:
+            refuse_to_replace(path, inputs_of(settings, data.values()))
         folder.mkdir(parents=True, exist_ok=True)
-        for number, batch in enumerate(islice(endless(loader), count)):
-            picture_of(batch.to("cpu"), loader.sampler).save(path := folder / f"batch_{number}.png", compress_level=1)
-            say(f"Saved {path}")
+        with Loader(chosen(create_samplers(settings, data), arguments.val), **settings.loader) as loader:
+            for path, batch in zip(paths, endless(loader), strict=False):
+                picture_of(batch.to("cpu"), loader.sampler).save(path, compress_level=1)
+                say(f"Saved {path}")

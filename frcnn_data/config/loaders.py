@@ -32,11 +32,16 @@ def create_data(settings: Settings) -> dict[str, Any]:
     """By split, a roidb or indexed data. Validation takes training's classes."""
     data: dict[str, Any] = {}
     for split in settings.data:
-        call = settings.data_call(split, getattr(data.get("train"), "class_names", None))
+        call = settings.data_call(split, data.get("train"))
         data[split] = call.target(**call.arguments)
     if holdout := settings.holdout:
         whole, ratio = data["train"], 1 - holdout.fraction
-        parts = whole.shuffle(holdout.seed).split(ratio) if settings.is_labelled else whole.split(ratio, holdout.seed)
+        if not settings.is_labelled:
+            parts = whole.split(ratio, holdout.seed, by=holdout.by)
+        elif holdout.by == "position":
+            parts = whole.shuffle(holdout.seed).split(ratio)
+        else:
+            parts = whole.split(ratio, holdout.seed, out=settings.pixel_stats.get("out"))
         data["train"], data["val"] = parts
     return data
 

@@ -3,18 +3,21 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.documents import parse_yaml
-from ..core.errors import DataError, brief, require, suggestion
+from ..annotations.classes import BACKGROUND
+from ..core.copies import SplitBy
+from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
+from ..core.errors import DataError, brief, printable, require, suggestion
 from ..core.files import PathLike, absolute, read_with_status, stem, unreadable
 from ..indexed.arrays import IdxData
 from ..indexed.base import IndexedData
-from ..indexed.files import ImageFolder
+from ..indexed.files import ImageFolder, ImageList
 from ..indexed.transforms import Step
 from ..loader.loader import Loader, check_counts
 from ..roidb.build import build_roidb
+from ..roidb.db import RoiDB
 from ..samplers.items import ItemSampler, RandomSampler, SequentialSampler, ShuffledSampler
 from ..samplers.patches import PatchSampler
 from ..samplers.proposals import ProposalSampler
@@ -32,6 +35,7 @@ class Holdout:
 
     fraction: float
     seed: int = 0
+    by: SplitBy = "id"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Settings:
     loader: dict[str, Any]
     holdout: Holdout | None
     pixel_stats: dict[str, Any]
+    path: str | None = None  # of the config
 
     @property
     def is_labelled(self) -> bool:
@@ -56,11 +61,19 @@ class Settings:
     def require_detection(self) -> None:
         require(not self.is_labelled, "sampler.type", self.samplers["train"].target.__name__, "for detection")
 
-    def data_call(self, split: str, train_classes: list[str] | None) -> Call:
-        """Validation takes training's classes, unless those are background alone."""
+    def data_call(self, split: str, train: RoiDB | IndexedData | None) -> Call:
+        """Validation takes training's classes, unless those are background alone; and its levels and bands."""
         call = self.data[split]
-        has_classes = train_classes and (self.is_labelled or len(train_classes) > 1)
-        return Call(call.target, call.arguments | {"classes": train_classes}) if has_classes else call
+        if not isinstance(train, RoiDB | ImageList):
+            return call
+        given = self.data["train"].arguments
+        shared = {"levels": train.levels, "bands": given.get("bands")}
+        arguments = shared | call.arguments
+        if isinstance(renames := given.get("classes"), dict):
+            arguments["classes"] = {BACKGROUND: BACKGROUND} | renames
+        elif train.class_names and (self.is_labelled or len(train.class_names) > 1):
+            arguments["classes"] = train.class_names
+        return call if call.target is IdxData else Call(call.target, arguments)
 
 
 def _typed_in(value: Any) -> Any:
@@ -141,18 +154,20 @@ def _typed(tree: dict[str, Any], folder: str, cache: str) -> Settings:
 
 def read_settings(config: PathLike | None, overrides: Sequence[str], cache: str | None = None) -> Settings:
     """Stores that the config does not place go under `cache`: by default, `cache/NAME` beside the file."""
-    tree, path = {}, absolute("settings" if config is None else config)
+    tree: Yaml = {}
+    path = absolute("settings" if config is None else config)
     if config is not None:
         try:
-            tree = parse_yaml(read_with_status(path)[0], path)
+            tree = parse_yaml(read_with_status(path, limit=MAX_YAML_BYTES)[0], path)
         except OSError as error:
             raise DataError(unreadable(path, error)) from None
-        if not isinstance(tree, dict):
-            raise DataError(f"{path} is not a config: it has no sections, such as `train:`.")
+    if not isinstance(tree, dict):
+        raise DataError(f"{path} is not a config: it has no sections, such as `train:`.")
     folder = os.path.dirname(path)
     try:
         for override in overrides:
             _apply(tree, override)
-        return _typed(tree, folder, cache or os.path.join(folder, "cache", stem(path)))
+        settings = _typed(tree, folder, cache or os.path.join(folder, "cache", stem(path)))
+        return settings if config is None else replace(settings, path=path)
     except ValueError as error:
-        raise ValueError(str(error) if config is None else f"{path}: {error}") from None
+        raise ValueError(printable(error if config is None else f"{path}: {error}")) from None

@@ -44,6 +44,8 @@ def _expected(hint: Any) -> list[str]:
             words.append(f"a list of {len(get_args(option))} numbers")
         elif origin is collections.abc.Sequence:
             words.append("a list")
+        elif origin is collections.abc.Mapping:
+            words.append("a map")
         elif dataclasses.is_dataclass(option):
             words.append(f"{{type: {option.__name__}}}")  # type: ignore[union-attr]
         elif option in _PLAIN:
@@ -108,6 +110,8 @@ class Typer:
             return tuple(self.value(item, parts[0], f"{key}.{row}") for row, item in enumerate(value))
         if isinstance(value, list) and origin is tuple and len(value) == len(parts):
             return tuple(self.value(item, parts[row], f"{key}.{row}") for row, item in enumerate(value))
+        if isinstance(value, dict) and origin is collections.abc.Mapping:
+            return {name: self.value(item, parts[1], f"{key}.{name}") for name, item in value.items()}
         if isinstance(value, dict) and hint is BoxStats and set(value) == {"mean", "std"}:
             return BoxStats.from_dict(value)
         if value is None and hint is type(None):

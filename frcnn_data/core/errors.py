@@ -2,37 +2,62 @@
 
 import difflib
 import math
+import reprlib
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+_CHOICES_SHOWN = 30
+
 
 class DataError(Exception):
-    """Bad data. The message names the file, the record and the cause."""
+    """Bad data. The message names the file, the record and the cause, and is safe to print."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(printable(message))
 
 
 class ImageError(DataError):
-    """An image file that cannot be used: missing, damaged, or not of its annotated size."""
+    """An image file that cannot be used: missing, damaged, unsupported, or not of its annotated size."""
 
 
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+class _Abridged(reprlib.Repr):
+    """A small file can hold a structure whose full `repr` would fill the memory."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.maxlevel = 3
+        self.maxlist = self.maxtuple = self.maxdict = self.maxset = 8
+        self.maxstring = self.maxother = self.maxlong = limit
+
+    def repr_int(self, value: int, level: int) -> str:
+        return "a vast number" if value.bit_length() > 1000 else super().repr_int(value, level)
 
 
 def brief(value: object, limit: int = 80) -> str:
-    text = repr(value)
+    """`repr(value)` in at most `limit` characters, for a message."""
+    text = printable(_Abridged(limit).repr(value))
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or all of them if none is near."""
     known = list(known)
-    if near := difflib.get_close_matches(str(word), known, n=1):
+    if near := difflib.get_close_matches(word if isinstance(word, str) else brief(word), known, n=1):
         return f"Did you mean {near[0]!r}?"
-    return f"The choices are: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+    more = ", ..." if len(known) > _CHOICES_SHOWN else ""
+    return printable(f"The choices are: {', '.join(known[:_CHOICES_SHOWN])}{more}.")
 
 
 def require(holds: object, key: str, value: object, expected: str) -> None:
+    """Unless `holds`, raise a ValueError that says what the setting `key` must be."""
     if not holds:
         raise ValueError(f"{key} must be {expected}, not {brief(value)}.")
 
@@ -43,8 +68,15 @@ def require_int(key: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def _is_finite(value: Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # a whole number past any float
+        return False
+
+
 def require_number(key: str, value: object, least: float = 0, most: float = math.inf) -> float:
-    if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
+    if isinstance(value, Real) and _is_finite(value) and least <= float(value) <= most:
         return float(value)
     bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
     raise ValueError(f"{key} must be a number {bounds}, not {brief(value)}.")

@@ -1,16 +1,21 @@
 """Reading, listing and atomically writing files."""
 
+import errno
 import os
+import stat
+import unicodedata
 import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from .errors import DataError
 
 PathLike = str | os.PathLike[str]
-_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+# Without O_NONBLOCK, opening a FIFO waits for a writer. It has no effect on regular files.
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def absolute(path: PathLike) -> str:
@@ -18,21 +23,44 @@ def absolute(path: PathLike) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def read_with_status(path: str, limit: int | None = None) -> tuple[bytes, os.stat_result]:
-    """Each system call hands the GIL over, and `open().read()` makes twice as many."""
+def _open_descriptor(path: str) -> tuple[int, os.stat_result]:
+    if "\0" in path:
+        raise OSError(errno.ENOENT, "Its name has a zero byte")
     descriptor = os.open(path, _READ)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "It is a folder" if stat.S_ISDIR(status.st_mode) else "It is not a regular file")
+    return descriptor, status
+
+
+def open_regular(path: str) -> BinaryIO:
+    """Open a file for reading. A FIFO or a device, which might never end, raises OSError."""
+    return os.fdopen(_open_descriptor(path)[0], "rb")
+
+
+def read_with_status(path: str, *, head: int | None = None, limit: int | None = None) -> tuple[bytes, os.stat_result]:
+    """A regular file's bytes, or the first `head` of them. A file of over `limit` bytes raises OSError.
+
+    Each system call hands the GIL over, and `open().read()` makes twice as many.
+    """
+    descriptor, status = _open_descriptor(path)
     try:
-        status = os.fstat(descriptor)
-        size = status.st_size if limit is None else min(status.st_size, limit)
+        if limit is not None and status.st_size > limit:
+            raise OSError(errno.EFBIG, f"It is past the limit of {limit:,} bytes")
+        size = status.st_size if head is None else min(status.st_size, head)
         data = os.read(descriptor, size)
         while len(data) < size and (more := os.read(descriptor, size - len(data))):
             data += more
         return data, status
+    except MemoryError:
+        raise OSError(errno.ENOMEM, f"Its {status.st_size:,} bytes do not fit in memory") from None
     finally:
         os.close(descriptor)
 
 
 def unreadable(path: PathLike, error: OSError) -> str:
+    """The message for a file that could not be read."""
     return f"{path} cannot be read: {error.strerror or error}."
 
 
@@ -47,27 +75,69 @@ def stem(name: str) -> str:
     return os.path.splitext(name.rpartition("/")[2])[0]
 
 
-def walk(root: str, suffixes: Collection[str], folders: list[str] | None = None) -> list[str]:
+def folded(name: str) -> str:
+    """A name as it is compared: case and accents are spelled differently from one file system to the next."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def respelled(path: str) -> str | None:
+    """The absolute `path` as the disk spells it, which may be in another case. None if nothing fits, or several do."""
+    if os.path.exists(path):
+        return path
+    parent, name = os.path.split(path)
+    while name and not os.path.exists(parent):
+        parent, above = os.path.split(parent)
+        if not above:
+            return None
+        name = os.path.join(above, name)
+    for part in name.split(os.sep):
+        try:
+            spellings = [entry for entry in os.listdir(parent) if folded(entry) == folded(part)]
+        except (OSError, ValueError):
+            return None
+        if part not in spellings and len(spellings) != 1:
+            return None
+        parent = os.path.join(parent, part if part in spellings else spellings[0])
+    return parent if os.path.exists(parent) else None
+
+
+def is_dangling(entry: os.DirEntry[str]) -> bool:
+    """Whether `entry` is a link to nothing, as git-annex and DVC leave a file until it is fetched."""
+    return entry.is_symlink() and not os.path.exists(entry.path)
+
+
+def walk(root: str, suffixes: Collection[str], depends_on: Callable[[str], None] = lambda path: None) -> list[str]:
     """Sorted relative paths of the files under `root` with one of `suffixes`, in any case.
 
-    Hidden files (such as macOS's `._a.jpg`) are left out. `folders` gains each folder that was read.
+    Hidden files (such as macOS's `._a.jpg`) are left out. `depends_on` is called with each folder before it is
+    read, and with each dangling link.
     """
-    endings, found = tuple(suffixes), []
+    endings = tuple(suffixes)
+    found = []
+    linked: set[str] = set()
     pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
     while pending:
         prefix, ancestors = pending.pop()
         folder = os.path.join(root, prefix)
-        if (real := os.path.realpath(folder)) in ancestors:
+        real = os.path.realpath(folder)
+        if real in ancestors:
             continue
-        if folders is not None:
-            folders.append(folder)
+        depends_on(folder)
         with os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name.startswith("."):
                     continue
-                if entry.is_dir():
+                if is_dangling(entry):
+                    depends_on(entry.path)
+                elif entry.is_dir():
+                    if entry.is_symlink():
+                        # Links to folders of links multiply, so each link is followed once.
+                        if (link := os.path.join(real, entry.name)) in linked:
+                            continue
+                        linked.add(link)
                     pending.append((f"{prefix}{entry.name}/", (*ancestors, real)))
-                elif entry.name.lower().endswith(endings):
+                    continue
+                if entry.name.lower().endswith(endings):
                     found.append(prefix + entry.name)
     return sorted(found)
 
@@ -94,6 +164,18 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 def write_atomically(path: PathLike, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+def refuse_to_replace(output: PathLike, inputs: Iterable[str]) -> None:
+    """Raise a ValueError if `output` is one of `inputs`, under any name. They are read only if it exists."""
+    try:
+        existing = os.stat(output)
+    except OSError:
+        return
+    for path in inputs:
+        with suppress(OSError):
+            if os.path.samestat(existing, os.stat(path)):
+                raise ValueError(f"{os.fspath(output)!r} is an input, so it was left alone. Choose another file.")
 
 
 def claim_folder(folder: Path, marker: str, purpose: str) -> None:

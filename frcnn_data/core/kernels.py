@@ -3,21 +3,32 @@
 A cached kernel goes stale when a callee in another file changes, so kernels call only within their file.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar, cast
 
 import numba
-from numpy.typing import NDArray
+from numba.core.caching import FunctionCache
 
-Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
+from .arrays import Array as Array
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def _compiled(function: Function, **options: Any) -> Function:
-    try:
-        return cast(Function, numba.njit(function, cache=True, error_model="numpy", **options))
-    except RuntimeError:  # no folder for the cache is writable
-        return cast(Function, numba.njit(function, error_model="numpy", **options))
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """A cache folder that is full, or has become read-only, only costs compiling again."""
+
+    @contextmanager
+    def _guard_against_spurious_io_errors(self) -> Iterator[None]:
+        with suppress(OSError):
+            yield
+
+
+def _compiled(function: Function, nogil: bool = False) -> Function:
+    dispatcher = numba.njit(function, error_model="numpy", nogil=nogil)
+    with suppress(RuntimeError):  # no folder for the cache is writable
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
@@ -30,10 +41,10 @@ def short_kernel(function: Function) -> Function:
     return _compiled(function)
 
 
-def helper(function: Function, **options: Any) -> Function:
+def helper(function: Function, **options: bool) -> Function:
     """For a function that only kernels call. It compiles faster, having no entry point for Python."""
-    options |= {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, **options))
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", **options))
 
 
 def inner_loop(function: Function) -> Function:

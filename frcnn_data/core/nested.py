@@ -5,6 +5,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from .arrays import Array
+
 
 class Batch:
     """Fields are attributes. A sampler fills them with NumPy arrays, and the loader delivers tensors.
@@ -49,6 +53,14 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
             object.__setattr__(result, field.name, map_arrays(function, getattr(value, field.name)))
         return result
     return value
+
+
+def as_numpy(values: Any) -> Array:
+    """An array, a list, or a tensor on any device. Half precisions become float32."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    return np.asarray(values)
 
 
 def arrays_in(value: Any) -> list[Any]:

@@ -35,7 +35,7 @@ class Report:
     def error(self, message: str) -> None:
         if not self.keep_going:
             raise DataError(message) from None
-        self.errors[message] = None
+        self.errors[printable(message)] = None
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -49,4 +49,5 @@ class Report:
 
 
 def summarize(what: str, finding: Finding) -> str:
+    """One line for a log or an error."""
     return f"{what}: {finding.count:,} ({'; '.join(finding.examples)})"

@@ -3,12 +3,15 @@
 Nothing has state, and no stream depends on the version of NumPy.
 """
 
+from collections.abc import Iterable
 from fractions import Fraction
 
 import numpy as np
+import xxhash
 
-from .errors import require, require_int, require_number
-from .kernels import Array, helper, kernel, short_kernel
+from .arrays import Doubles, Indices, Seeds
+from .errors import require_int, require_number
+from .kernels import helper, kernel, short_kernel
 
 _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
@@ -33,7 +36,8 @@ def derive(seed: int, stream: int, position: int = 0) -> int:
 
 
 @short_kernel
-def derive_many(seed: int, count: int) -> Array:
+def derive_many(seed: int, count: int) -> Seeds:
+    """`count` seeds under `seed`."""
     seeds = np.empty(count, np.int64)
     for position in range(count):
         seeds[position] = _hash(seed, position)
@@ -47,7 +51,7 @@ def uniform(seed: int, position: int) -> float:
 
 
 @short_kernel
-def uniforms(seed: int, count: int) -> Array:
+def uniforms(seed: int, count: int) -> Doubles:
     """The first `count` draws of `seed`."""
     draws = np.empty(count)
     for position in range(count):
@@ -56,7 +60,7 @@ def uniforms(seed: int, count: int) -> Array:
 
 
 @short_kernel
-def uniform_each(seeds: Array, position: int) -> Array:
+def uniform_each(seeds: Seeds, position: int) -> Doubles:
     """Draw number `position` of each of `seeds`."""
     draws = np.empty(len(seeds))
     for row in range(len(seeds)):
@@ -65,7 +69,8 @@ def uniform_each(seeds: Array, position: int) -> Array:
 
 
 @kernel
-def permutation(seed: int, count: int) -> Array:
+def permutation(seed: int, count: int) -> Indices:
+    """0 to `count - 1`, shuffled."""
     order = np.empty(count, np.int64)
     for position in range(count):
         other = _hash(seed, position) % (position + 1)
@@ -74,13 +79,28 @@ def permutation(seed: int, count: int) -> Array:
     return order
 
 
-def integers(seed: int, count: int, below: int) -> Array:
+def integers(seed: int, count: int, below: int) -> Indices:
+    """`count` independent draws from 0 to `below - 1`."""
     return derive_many(seed, count) % below
 
 
+def order_by_name(seed: int, names: Iterable[str]) -> Indices:
+    """A shuffle in which two names keep their order, whichever others come or go."""
+    seed = derive(seed, 0)  # for short names, xxhash's neighbouring seeds are alike
+    hashes = [xxhash.xxh3_64_intdigest(name.encode(errors="surrogatepass"), seed) for name in names]
+    return np.argsort(np.array(hashes, np.uint64), kind="stable")
+
+
+def signed(seed: int) -> int:
+    """A user's seed, of any size, as the 64 signed bits that the kernels take."""
+    if seed >= 2**64:
+        seed = xxhash.xxh3_64_intdigest(hex(seed).encode())
+    return seed - 2**64 if seed >= 2**63 else seed
+
+
 def checked(seed: object) -> int:
-    require(require_int("seed", seed, 0) < 2**64, "seed", seed, "below 2**64")
-    return (require_int("seed", seed, 0) + 2**63) % 2**64 - 2**63  # the same bits, in the type that kernels take
+    """As `signed`, for a setting that may be anything."""
+    return signed(require_int("seed", seed, 0))
 
 
 def share(ratio: float, count: int) -> int:

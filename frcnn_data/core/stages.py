@@ -20,8 +20,8 @@ def start() -> dict[str, float]:
     return _stopwatch.seconds
 
 
-def lap(stage: str) -> None:
-    """Charge `stage` with the time since this thread's last lap."""
+def charge(stage: str) -> None:
+    """Charge `stage` with the time since this thread's last charge."""
     now, seconds = perf_counter(), _stopwatch.seconds
     seconds[stage] = seconds.get(stage, 0.0) + now - _stopwatch.last
     _stopwatch.last = now

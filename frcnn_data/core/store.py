@@ -6,27 +6,25 @@ Each build fills a folder of its own, and a pointer file then switches to it, so
 import os
 import re
 import shutil
-import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import TypeVar
 
 import msgspec
-from filelock import FileLock
 
 from .documents import to_json
 from .errors import DataError
 from .files import claim_folder, write_atomically
+from .locks import LEASE, is_leased, locked
 from .watch import Dependency, Watch, compare
 
-if sys.platform != "win32":
-    import fcntl
-
 Result = TypeVar("Result")
-FORMAT = 1
-_MARKER, _POINTER, _SOURCES, _LEASE = "FRCNN_STORE", "current.json", "sources.msgpack", "lease"
+FORMAT = 2
+_MARKER = "FRCNN_STORE"
+_POINTER = "current.json"
+_SOURCES = "sources.msgpack"
 _VERSION_NAME = re.compile(r"v-[0-9a-f]{12}")
 
 
@@ -49,7 +47,7 @@ def _current(folder: Path) -> Path:
         pointer = msgspec.json.decode((folder / _POINTER).read_bytes(), type=_Pointer)
     except (FileNotFoundError, NotADirectoryError):
         raise DamagedStore(f"{folder} holds no finished store. Build one with `frcnn-data precompute`.") from None
-    except msgspec.DecodeError as error:
+    except ValueError as error:
         raise DamagedStore(f"{folder / _POINTER} is damaged: {error}.") from None
     if pointer.format > FORMAT:
         raise DataError(f"{folder} has format {pointer.format}, and this release reads up to {FORMAT}. Upgrade it.")
@@ -59,6 +57,7 @@ def _current(folder: Path) -> Path:
 
 
 def open_current(folder: Path, load: Callable[[Path], Result]) -> Result:
+    """`load` the store's current version, whether or not its sources have changed."""
     while True:
         version = _current(folder)
         try:
@@ -68,13 +67,12 @@ def open_current(folder: Path, load: Callable[[Path], Result]) -> Result:
                 raise DamagedStore(f"{folder} is damaged: {error.filename} is missing. Build it again.") from None
 
 
-def lease(version: Path) -> BinaryIO:
-    """While the result is open, rebuilds leave `version` on disk, for workers that have yet to open it."""
-    file = (version / _LEASE).open("rb", buffering=0)
-    if sys.platform != "win32":
-        with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(file, fcntl.LOCK_SH)
-    return file
+def files_read(version: Path) -> list[str]:
+    """The files that `version` was built from, and its own. A copy that lacks the record has only the latter."""
+    paths = [str(path) for folder in (version, version.parent) for path in folder.iterdir()]
+    with suppress(OSError, ValueError):
+        paths += [os.fsdecode(dependency.path) for dependency in _sources(version).dependencies]
+    return paths
 
 
 def _remove_unused(folder: Path) -> None:
@@ -83,15 +81,18 @@ def _remove_unused(folder: Path) -> None:
         keep = _current(folder)
     for version in folder.iterdir():
         if version != keep and _VERSION_NAME.fullmatch(version.name):
-            with suppress(OSError), (version / _LEASE).open("ab") as file:
-                if sys.platform != "win32":
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(version)
+            with suppress(OSError), is_leased(version) as is_in_use:
+                if not is_in_use:
+                    shutil.rmtree(version)
+
+
+def _sources(version: Path) -> _Sources:
+    return msgspec.msgpack.decode((version / _SOURCES).read_bytes(), type=_Sources)
 
 
 def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result]) -> Result | None:
     def load_fresh(version: Path) -> Result | None:
-        sources = msgspec.msgpack.decode((version / _SOURCES).read_bytes(), type=_Sources)
+        sources = _sources(version)
         if sources.settings != settings or (verdict := compare(sources.dependencies)) == "changed":
             return None
         if verdict == "touched":
@@ -99,13 +100,13 @@ def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result]
                 write_atomically(version / _SOURCES, msgspec.msgpack.encode(sources))
         return load(version)
 
-    with suppress(DamagedStore, msgspec.DecodeError):
+    with suppress(DamagedStore, ValueError):
         return open_current(folder, load_fresh)
     return None
 
 
 def build_once(
-    folder: Path, settings: Any, build: Callable[[Path, Watch], None], load: Callable[[Path], Result]
+    folder: Path, settings: object, build: Callable[[Path, Watch], None], load: Callable[[Path], Result]
 ) -> Result:
     """`load` the store in `folder`, after a `build` if `settings` or anything that it watched has changed."""
     key = to_json(settings)
@@ -113,14 +114,15 @@ def build_once(
         return result
     try:
         claim_folder(folder, _MARKER, "a frcnn_data store")
-        with FileLock(folder / "lock"):
+        with locked(folder / "lock"):
             if (result := _open_if_fresh(folder, key, load)) is not None:
                 return result
             _remove_unused(folder)  # what killed builds left
-            version, watch = folder / f"v-{uuid.uuid4().hex[:12]}", Watch()
+            version = folder / f"v-{uuid.uuid4().hex[:12]}"
+            watch = Watch()
             try:
                 os.mkdir(version)
-                (version / _LEASE).touch()
+                (version / LEASE).touch()
                 build(version, watch)
                 write_atomically(version / _SOURCES, msgspec.msgpack.encode(_Sources(key, watch.dependencies)))
                 write_atomically(folder / _POINTER, to_json(_Pointer(FORMAT, version.name)))

@@ -2,58 +2,74 @@
 
 import os
 import time
+import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal
 
 import msgspec
 import numpy as np
 import xxhash
 
+from .arrays import Array
 from .errors import DataError
-from .files import read_with_status, unreadable, walk
+from .files import is_dangling, open_regular, read_with_status, respelled, unreadable, walk
 
 HEAD_BYTES = 16384
 _CLOCK_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000  # FAT's, the longest of the file systems that keep whole seconds
 
 
 class Dependency(msgspec.Struct, array_like=True, gc=False):
     """One thing that was read. `digest` is worked out again only when `stamp` differs."""
 
-    kind: Literal["content", "head", "listing", "presence"]
+    kind: Literal["content", "head", "listing", "files", "presence", "lookup"]
     path: bytes
     stamp: str
     digest: str
     names: bytes = b""  # the suffixes of a listing, or the files that should be present
-    folders: bytes = b""  # whose stamps stand for a listing or a presence
+    folders: bytes = b""  # the folders and dangling links whose stamps stand for a listing or a presence
 
 
-def digest_of(parts: Iterable[Any]) -> str:
+def digest_of(parts: Iterable[bytes | Array]) -> str:
     """A hash of byte strings and arrays."""
     hasher = xxhash.xxh3_128()
     for part in parts:
         if isinstance(part, np.ndarray):
             hasher.update(f"{part.dtype.str}{part.shape}".encode())
             part = repr(part.tolist()).encode() if part.dtype.hasobject else np.ascontiguousarray(part)
-        hasher.update(part)
+        hasher.update(part)  # type: ignore[arg-type]
     return hasher.hexdigest()
+
+
+def file_digest(path: str) -> str:
+    """A hash of a file of any size."""
+    with open_regular(path) as file:
+        return digest_of(iter(lambda: file.read(1 << 20), b""))
 
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
+def _tick(status: os.stat_result) -> int:
+    return _CLOCK_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+
+
 def _is_too_new(status: os.stat_result) -> bool:
     """An edit within the same clock tick would leave the stamp as it is."""
-    return 0 <= time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS
+    return 0 <= time.time_ns() - status.st_ctime_ns < _tick(status)
 
 
 def _settled_stamp(path: str | bytes) -> str:
+    """A stamp that any change after this call alters."""
     try:
         status = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return "absent"
     if _is_too_new(status):
+        if _tick(status) == _COARSE_TICK_NS:
+            return uuid.uuid4().hex  # too long a wait, so it is looked at again next time
         time.sleep(_CLOCK_TICK_NS / 1e9)
     return _stamp(status)
 
@@ -66,7 +82,13 @@ def _unpack(names: bytes) -> list[str]:
     return os.fsdecode(names).split("\0")
 
 
+def _lookup_stamp(found: str | None) -> str:
+    return ascii([found, found and os.path.isdir(found)])
+
+
 def _current_stamp(dependency: Dependency) -> str:
+    if dependency.kind == "lookup":
+        return _lookup_stamp(respelled(os.fsdecode(dependency.path)))
     return ",".join(map(_settled_stamp, (dependency.folders or dependency.path).split(b"\0")))
 
 
@@ -74,54 +96,86 @@ def _head_digest(head: bytes, status: os.stat_result) -> str:
     return f"{status.st_size} {xxhash.xxh3_64_hexdigest(head)}"
 
 
-def _absent(root: str, names: Iterable[str], folders: list[str]) -> list[str]:
+def _absent(root: str, names: Iterable[str], depends_on: Callable[[str], None]) -> list[str]:
     """Listing a folder once is far cheaper than asking about each of its files."""
     by_folder = defaultdict(list)
     for name in names:
         by_folder[name[: name.rfind("/") + 1]].append(name)
     absent = []
     for prefix, wanted in by_folder.items():
-        folders.append(folder := os.path.join(root, prefix))
         try:
-            with os.scandir(folder) as entries:
-                present = {prefix + entry.name for entry in entries if entry.is_file()}
+            present = {prefix + name for name in _files_in(os.path.join(root, prefix), [""], depends_on)}
         except OSError:
             present = set()
         absent += [name for name in wanted if name not in present]
     return absent
 
 
-def _observe(dependency: Dependency) -> Any:
-    """Bring `dependency` up to date with the disk, and return what was found there."""
+def _files_in(folder: str, suffixes: Iterable[str], depends_on: Callable[[str], None]) -> list[str]:
+    """The names of the files in `folder` itself, with one of `suffixes`, or with any if the suffix is empty."""
+    endings = tuple(suffixes)
+    depends_on(folder)
+    names = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_dangling(entry):
+                depends_on(entry.path)
+            elif entry.is_file() and entry.name.lower().endswith(endings):
+                names.append(entry.name)
+    return sorted(names)
+
+
+_FINDERS: dict[str, Callable[[str, list[str], Callable[[str], None]], list[str]]] = {
+    "listing": walk,
+    "files": _files_in,
+    "presence": _absent,
+}
+
+
+def _observe_folders(dependency: Dependency) -> list[str]:
+    """Each folder is stamped before it is read, so that a file which lands meanwhile is seen next time."""
+    stamps: dict[str, str] = {}
+
+    def depends_on(path: str) -> None:
+        stamps.setdefault(path, _settled_stamp(path))
+
+    find = _FINDERS[dependency.kind]
+    found = find(os.fsdecode(dependency.path), _unpack(dependency.names), depends_on)
+    dependency.folders = pack_names(stamps)
+    dependency.stamp = ",".join(stamps.values())
+    dependency.digest = digest_of([pack_names(found)])
+    return found
+
+
+def _observe(dependency: Dependency) -> list[str]:
+    """Bring `dependency` up to date with the disk, and return the names that a listing or a presence found."""
+    if dependency.kind in _FINDERS:
+        return _observe_folders(dependency)
     path = os.fsdecode(dependency.path)
-    if dependency.kind in ("listing", "presence"):
-        folders: list[str] = []
-        find = walk if dependency.kind == "listing" else _absent
-        found = find(path, _unpack(dependency.names), folders)
-        dependency.folders, dependency.digest = pack_names(folders), digest_of([pack_names(found)])
-        dependency.stamp = _current_stamp(dependency)
-        return found
-    dependency.stamp = _settled_stamp(path)
-    if dependency.kind == "head":
-        dependency.digest = _head_digest(*read_with_status(path, HEAD_BYTES))
+    dependency.stamp = _current_stamp(dependency)
+    if dependency.kind == "lookup":
+        dependency.digest = dependency.stamp
+    elif dependency.kind == "head":
+        dependency.digest = _head_digest(*read_with_status(path, head=HEAD_BYTES))
     else:
-        with open(path, "rb") as file:
-            dependency.digest = digest_of(iter(lambda: file.read(1 << 20), b""))
-    return None
+        dependency.digest = file_digest(path)
+    return []
 
 
 def compare(dependencies: list[Dependency]) -> Literal["same", "touched", "changed"]:
-    """ "touched" means that only stamps differ; `dependencies` then holds the new ones."""
+    """How the disk stands to `dependencies`. If it is "touched", only stamps differ, and they hold the new ones."""
     touched = False
     for dependency in dependencies:
-        if _current_stamp(dependency) != dependency.stamp:
-            before, touched = dependency.digest, True
-            try:
-                _observe(dependency)
-            except OSError:
-                return "changed"
-            if dependency.digest != before:
-                return "changed"
+        if _current_stamp(dependency) == dependency.stamp:
+            continue
+        touched = True
+        before = dependency.digest
+        try:
+            _observe(dependency)
+        except (OSError, ValueError):
+            return "changed"
+        if dependency.digest != before:
+            return "changed"
     return "touched" if touched else "same"
 
 
@@ -130,11 +184,12 @@ class Watch:
 
     def __init__(self) -> None:
         self.dependencies: list[Dependency] = []
+        self._listings: dict[tuple[str, ...], list[str]] = {}
 
-    def read(self, path: str, head: bool = False) -> bytes:
-        """The whole file, or just the `head` that holds an image's size."""
+    def read(self, path: str, *, head: bool = False, limit: int | None = None) -> bytes:
+        """The whole file, of at most `limit` bytes, or just the `head` that holds an image's size."""
         try:
-            data, status = read_with_status(path, HEAD_BYTES if head else None)
+            data, status = read_with_status(path, head=HEAD_BYTES if head else None, limit=limit)
         except OSError as error:
             self.dependencies.append(Dependency("head", os.fsencode(path), _settled_stamp(path), ""))
             raise DataError(unreadable(path, error)) from None
@@ -148,17 +203,38 @@ class Watch:
         self._record(Dependency("content", os.fsencode(path), "", ""))
 
     def walk(self, root: str, suffixes: Collection[str]) -> list[str]:
-        found: list[str] = self._record(Dependency("listing", os.fsencode(root), "", "", pack_names(suffixes)))
-        return found
+        """As `files.walk`. Asking again costs nothing, and the list is shared."""
+        key = (root, *suffixes)
+        if key not in self._listings:
+            self._listings[key] = self._record(Dependency("listing", os.fsencode(root), "", "", pack_names(suffixes)))
+        return self._listings[key]
+
+    def files_in(self, folder: str, suffixes: Collection[str]) -> list[str]:
+        """The sorted names of the visible files with one of `suffixes` in `folder` itself."""
+        names = self._record(Dependency("files", os.fsencode(folder), "", "", pack_names(suffixes)))
+        return [name for name in names if not name.startswith(".")]
 
     def absent(self, root: str, names: list[str]) -> list[str]:
         """Those of `names` that are not files under `root`."""
         return self._record(Dependency("presence", os.fsencode(root), "", "", pack_names(names))) if names else []
 
-    def _record(self, dependency: Dependency) -> Any:
+    def find(self, *parts: str) -> str | None:
+        """The file or folder that `parts` join to, in whatever case the disk has it; or None."""
+        path = os.path.normpath(os.path.join(*parts))
+        found = respelled(path)
+        stamp = _lookup_stamp(found)
+        self.dependencies.append(Dependency("lookup", os.fsencode(path), stamp, stamp))
+        return found
+
+    def find_folder(self, *parts: str) -> str | None:
+        """As `find`, for a folder only."""
+        found = self.find(*parts)
+        return found if found and os.path.isdir(found) else None
+
+    def _record(self, dependency: Dependency) -> list[str]:
         try:
             found = _observe(dependency)
         except OSError as error:
-            raise DataError(unreadable(os.fsdecode(dependency.path), error)) from None
+            raise DataError(unreadable(error.filename or os.fsdecode(dependency.path), error)) from None
         self.dependencies.append(dependency)
         return found

@@ -1,30 +1,43 @@
 """Image files to uint8 pixels, in the frame that their annotations use."""
 
+import io
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from ..core.arrays import Array, Pixels
 from ..core.errors import ImageError
-from ..core.kernels import Array
-from . import jpeg
-from .header import Exif, Header, parse_header, read_image_file
+from . import jpeg, tiff
+from .header import PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic, parse_header, read_image_file
+from .levels import Bands, Levels, Samples, choose_bands, to_pixels
 
 # By EXIF orientation: whether to transpose, then to mirror columns, then rows.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
 _UNDO = {6: 8, 8: 6}
+_PNG_COLOUR_TYPE, _PNG_RGB = 25, 2  # where the type is in the file, and the bit that says colour
+
+
+class Decoding(NamedTuple):
+    """A dataset's settings for turning its files into pixels."""
+
+    exif: Exif = "upright"  # the frame to use where both have the annotated size
+    levels: Levels | None = None
+    bands: Bands | None = None
+    gray: bool = False
 
 
 class Picture(NamedTuple):
     """Decoded pixels. Full-size coordinate u lies at `(u + shift) / reduction` in them."""
 
-    pixels: Array
+    pixels: Pixels
     reduction: int = 1
     x_shift: int = 0
     y_shift: int = 0
 
 
-def _turned(pixels: Array, orientation: int) -> Array:
-    import cv2
+def _turned(pixels: Pixels, orientation: int) -> Pixels:
+    import cv2  # slow to import, and most JPEG datasets never need it
 
     transpose, columns, rows = _TURNS[orientation]
     turned = cv2.transpose(pixels) if transpose else pixels
@@ -33,58 +46,124 @@ def _turned(pixels: Array, orientation: int) -> Array:
     return np.atleast_3d(turned)
 
 
-def _decode_other(data: bytes, header: Header, gray: bool, path: str) -> Array:
-    import cv2  # slow to import, and JPEG datasets never need it
+def _by_opencv(data: bytes, header: Header, path: str, flags: int) -> Array:
+    import cv2
 
-    flags = cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR)
     try:
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error:
         decoded = None
     if decoded is None:
         raise ImageError(f"{path} is a damaged or unsupported {header.format} file.")
-    pixels: Array = decoded[..., None] if gray else cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB, dst=decoded)
-    if header.format == "TIFF" and header.orientation > 1:  # OpenCV turns these whatever it is told
+    return np.atleast_3d(decoded)
+
+
+def _by_pillow(data: bytes, header: Header, path: str, mode: str | None) -> Array:
+    try:
+        image = Image.open(io.BytesIO(data), formats=(*PILLOW_FORMATS, "JPEG", "TIFF"))
+        if image.mode == "P":  # else Pillow warns of the transparency that it drops
+            image.info.pop("transparency", None)
+        pixels = np.atleast_3d(np.array(image.convert(mode) if mode else image))
+    except Exception as error:  # each plugin raises its own kinds
+        raise ImageError(f"{path} is a damaged or unsupported {header.format} file: {error}.") from None
+    if header.format == "TIFF" and header.orientation > 1:  # Pillow turns these as it loads them
         pixels = _turned(pixels, _UNDO.get(header.orientation, header.orientation))
     return pixels
 
 
-def decode(data: bytes, header: Header, path: str, frame: Exif, gray: bool = False, shrink: float = 1) -> Picture:
+def read_samples(data: bytes, header: Header, path: str, bands: Bands | None) -> Samples:
+    """The values of a deep image or a plain TIFF, or the chosen `bands` of a PNG."""
+    import cv2
+
+    if header.format == PLAIN_TIFF:
+        return tiff.read_samples(data, path, bands)
+    if header.format != "PNG" and not data.startswith((b"P3", b"P6", b"P2", b"P5")):
+        return Samples(_by_pillow(data, header, path, None))
+    values = _by_opencv(data, header, path, cv2.IMREAD_UNCHANGED)
+    if values.shape[2] == 1 or (header.format == "PNG" and not data[_PNG_COLOUR_TYPE] & _PNG_RGB):
+        return Samples(values[..., :1], header.white)
+    stored_order = np.array([2, 1, 0, 3])  # OpenCV gives blue first
+    return Samples(values[..., stored_order[choose_bands(values.shape[2], 3, bands, path)]], header.white)
+
+
+def _heic_pixels(data: bytes, path: str) -> Pixels:
+    try:
+        return np.array(np.atleast_3d(np.asarray(open_heic(data, path)))[..., :3])
+    except (ValueError, EOFError, SyntaxError, RuntimeError, OSError) as error:
+        raise ImageError(f"{path} is a damaged HEIC file: {error}.") from None
+
+
+def _decode_whole(data: bytes, header: Header, path: str, decoding: Decoding) -> Pixels:
+    """Any format at its full size, in the stored frame."""
+    import cv2
+
+    if header.is_deep or header.format == PLAIN_TIFF or (decoding.bands and header.format == "PNG"):
+        pixels = to_pixels(read_samples(data, header, path, decoding.bands), decoding.levels)
+    elif header.format == "HEIC":
+        pixels = _heic_pixels(data, path)
+    elif header.format in ("PNG", "BMP", "WEBP", "JPEG") or header.white == 255:
+        # OpenCV is faster than Pillow, and reads these rightly.
+        pixels = _by_opencv(data, header, path, cv2.IMREAD_GRAYSCALE if decoding.gray else cv2.IMREAD_COLOR_RGB)
+    else:
+        pixels = _by_pillow(data, header, path, "L" if decoding.gray else "RGB")
+    if pixels.shape[:2] != (header.height, header.width):
+        raise ImageError(f"{path} is a damaged {header.format} file: its pixels are not of the size that it declares.")
+    if decoding.gray and pixels.shape[2] == 3:
+        return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+    if not decoding.gray and pixels.shape[2] == 1:
+        return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
+    return pixels
+
+
+def reduction_for(header: Header, shrink: float) -> int:
     """A JPEG that will be made `shrink` times smaller is decoded at a half, quarter or eighth of its size."""
     reduction = 1
     if header.format == "JPEG":
         while reduction < 8 and 2 * reduction <= shrink and min(header.width, header.height) >= 16 * reduction:
             reduction *= 2
+    return reduction
+
+
+def _decode_stored(data: bytes, header: Header, path: str, decoding: Decoding, reduction: int) -> Picture:
+    if header.format == "JPEG":
         wanted = (-(-header.width // reduction), -(-header.height // reduction)) if reduction > 1 else (0, 0)
         try:
-            pixels = jpeg.decode(data, gray, *wanted)
+            return Picture(jpeg.decode(data, decoding.gray, *wanted), reduction)
         except ValueError as error:
             if "subsampling" not in str(error):  # a valid layout that only OpenCV reads
                 raise ImageError(f"{path} is a damaged JPEG: {error}.") from None
-            pixels, reduction = _decode_other(data, header, gray, path), 1
-    else:
-        pixels = _decode_other(data, header, gray, path)
-    if frame == "stored" or header.orientation == 1:
-        return Picture(pixels, reduction)
+    return Picture(_decode_whole(data, header, path, decoding))
+
+
+def decode(data: bytes, header: Header, path: str, decoding: Decoding, shrink: float = 1) -> Picture:
+    """The picture in the frame `decoding.exif`, with enough pixels to be made `shrink` times smaller."""
+    picture = _decode_stored(data, header, path, decoding, reduction_for(header, shrink))
+    if decoding.exif == "stored" or header.orientation == 1:
+        return picture
     # Mirroring brings the last reduced pixel, which hangs over the edge, to the front.
-    (width, height), (_, columns, rows) = header.size("upright"), _TURNS[header.orientation]
-    shifts = columns * (-width % reduction), rows * (-height % reduction)
-    return Picture(_turned(pixels, header.orientation), reduction, *shifts)
+    width, height = header.size("upright")
+    _, mirrors_columns, mirrors_rows = _TURNS[header.orientation]
+    x_shift = mirrors_columns * (-width % picture.reduction)
+    y_shift = mirrors_rows * (-height % picture.reduction)
+    return Picture(_turned(picture.pixels, header.orientation), picture.reduction, x_shift, y_shift)
 
 
-def frame_of(header: Header, path: str, size: tuple[int, int], exif: Exif) -> Exif:
-    """Whichever frame has the annotated `size` (width, height); `exif` decides if both have."""
-    frame: Exif = exif if header.size(exif) == size else "stored" if exif == "upright" else "upright"
-    if header.size(frame) != size:
-        width, height = header.size(exif)
-        raise ImageError(
-            f"{path} is {width}x{height}, but its annotations say {size[0]}x{size[1]}. "
-            "Was the image resized after it was labelled?"
-        )
-    return frame
+def in_annotated_frame(decoding: Decoding, header: Header, path: str, size: tuple[int, int]) -> Decoding:
+    """`decoding` with whichever EXIF frame has the annotated `size` (width, height)."""
+    if header.size(decoding.exif) == size:
+        return decoding
+    other: Exif = "stored" if decoding.exif == "upright" else "upright"
+    if header.size(other) == size:
+        return decoding._replace(exif=other)
+    width, height = header.size(decoding.exif)
+    raise ImageError(
+        f"{path} is {width}x{height}, but its annotations say {size[0]}x{size[1]}. "
+        "Was the image resized after it was labelled?"
+    )
 
 
-def read_annotated(path: str, size: tuple[int, int], exif: Exif, shrink: float = 1) -> Picture:
+def read_annotated(path: str, size: tuple[int, int], decoding: Decoding, shrink: float = 1) -> Picture:
+    """Read and decode the file of an image that is annotated as being of `size`."""
     data = read_image_file(path)
     header = parse_header(data, path)
-    return decode(data, header, path, frame_of(header, path, size, exif), shrink=shrink)
+    return decode(data, header, path, in_annotated_frame(decoding, header, path, size), shrink)

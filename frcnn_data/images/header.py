@@ -1,85 +1,185 @@
-"""An image's size and EXIF orientation, without decoding it."""
+"""An image's format, size and EXIF orientation, without decoding it."""
 
 import io
+import re
 import struct
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from PIL import Image
 
 from ..core.errors import DataError, ImageError
-from ..core.files import read_with_status, unreadable
+from ..core.files import open_regular, read_with_status, unreadable
 from ..core.watch import HEAD_BYTES, Watch
-from . import jpeg
+from . import jpeg, tiff
+
+if TYPE_CHECKING:
+    from pi_heif import HeifFile
 
 Exif = Literal["upright", "stored"]
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+
+# Only these formats hold deep samples without saying what range they use.
+DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".jpx", ".jpeg2000")
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
+SUFFIXES = (*_JPEG_SUFFIXES, *DEEP_SUFFIXES, ".bmp", ".webp", ".gif", ".avif", ".heic", ".heif", ".pbm")
 MAX_PIXELS = 1 << 27
-_FORMATS = ("PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
-_WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
+MAX_FILE_BYTES = 1 << 31
+
+PILLOW_FORMATS = ("PNG", "BMP", "WEBP", "PPM", "GIF", "AVIF", "JPEG2000")
+_PNG = b"\x89PNG"
+_PNG_TAIL = 72 << 10  # room for the largest EXIF block
+_PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_PNM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\n\r]*+)++(\d{1,9}+)){3}")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
+_ORIENTATION = 274
+_OTHER_FORMATS = {
+    "a JPEG XL image": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "a DICOM file": rb"(?s).{128}DICM",
+    "an OpenEXR image": rb"v/1\x01",
+    "a Photoshop file": rb"8BPS",
+    "a PDF file": rb"%PDF",
+    "an SVG drawing": rb"(?s).{0,300}<svg",
+}
 
 
 class Header(NamedTuple):
+    """What decoding needs to know beforehand."""
+
     width: int  # as stored
     height: int
     orientation: int
-    format: str
+    format: str  # Pillow's name for it; or HEIC, or one of the two below
+    is_deep: bool = False  # whether its samples need levels
+    white: int | None = None  # the sample value that a PNM file says is white
 
     def size(self, exif: Exif) -> tuple[int, int]:
-        turned = exif == "upright" and self.orientation >= 5
-        return (self.height, self.width) if turned else (self.width, self.height)
+        """Width and height in that frame."""
+        is_turned = exif == "upright" and self.orientation >= 5
+        return (self.height, self.width) if is_turned else (self.width, self.height)
+
+
+LOSSLESS_JPEG = "lossless JPEG"
+PLAIN_TIFF = "plain TIFF"
 
 
 def _orientation(exif: bytes) -> int:
-    tiff = exif.removeprefix(b"Exif\0\0")
-    order = "<" if tiff.startswith(b"II") else ">"
+    block = exif.removeprefix(b"Exif\0\0")
+    order = "<" if block.startswith(b"II") else ">"
     with suppress(struct.error):  # viewers show a photo with broken EXIF as it is stored
-        (start,) = struct.unpack_from(order + "I", tiff, 4)
-        for entry in range(struct.unpack_from(order + "H", tiff, start)[0]):
-            tag, kind = struct.unpack_from(order + "HH", tiff, start + 2 + 12 * entry)
+        (start,) = struct.unpack_from(order + "I", block, 4)
+        (entries,) = struct.unpack_from(order + "H", block, start)
+        for at in range(start + 2, start + 2 + 12 * entries, 12):
+            tag, kind = struct.unpack_from(order + "HH", block, at)
             if tag == _ORIENTATION:
-                return int(struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, start + 10 + 12 * entry)[0])
+                return int(struct.unpack_from(order + ("I" if kind == 4 else "H"), block, at + 8)[0])
     return 1
 
 
-def _fields(data: bytes, path: str) -> tuple[int, int, int, str]:
-    if data.startswith(jpeg.START):
-        if (found := jpeg.header(data)) is None:
-            raise ImageError(f"{path} is a damaged JPEG: it ends before its header does.")
-        return found[0], found[1], _orientation(found[2]) if found[2] else 1, "JPEG"
+def unsupported(path: str, what: str) -> ImageError:
+    return ImageError(f"{path} is {what}, which is unsupported. Convert it to PNG or TIFF.")
+
+
+def _jpeg_header(data: bytes, path: str) -> Header:
+    frame = jpeg.read_frame(data)
+    if frame is None:
+        raise ImageError(f"{path} is a damaged JPEG: it ends before its header does.")
+    if frame.unsupported:
+        raise unsupported(path, frame.unsupported)
+    orientation = _orientation(frame.exif) if frame.exif else 1
+    return Header(frame.width, frame.height, orientation, LOSSLESS_JPEG if frame.is_lossless else "JPEG")
+
+
+def open_heic(data: bytes, path: str) -> "HeifFile":
+    """It comes upright: the library applies the file's own turn."""
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.format == "TIFF":
-            tags = image.getexif()
-            return tags[_WIDTH], tags[_HEIGHT], tags.get(_ORIENTATION, 1), "TIFF"
-        return *image.size, _orientation(image.info.get("exif", b"")), str(image.format)
+        from pi_heif import open_heif
+    except ImportError:
+        raise ImageError(f'{path} is a HEIC image, which needs the `heic` extra: pip install ".[heic]".') from None
+    try:
+        return open_heif(io.BytesIO(data))
+    except (ValueError, EOFError, SyntaxError, RuntimeError, OSError) as error:
+        raise ImageError(f"{path} is a damaged HEIC file: {error}.") from None
+
+
+def _has_late_metadata(png_tail: bytes) -> bool:
+    return any(mark in png_tail for mark in _PNG_METADATA)
+
+
+def _png_orientation(image: Image.Image, data: bytes) -> object:
+    """EXIF may follow the pixels, where Pillow finds it only by decoding them. So it is asked only if there is any."""
+    if not _has_late_metadata(data[:HEAD_BYTES] + data[-_PNG_TAIL:]):
+        return _orientation(image.info.get("exif", b""))
+    with suppress(Exception):  # broken EXIF; damaged pixels are reported when they are decoded
+        return image.getexif().get(_ORIENTATION, 1)
+    return 1
+
+
+def _pillow_header(data: bytes, path: str) -> Header:
+    try:
+        image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
     except Image.DecompressionBombError:
         raise ImageError(f"{path} is past the limit of {MAX_PIXELS:,} pixels.") from None
-    except (OSError, ValueError, KeyError):
-        cause = f"not a readable JPEG, {', '.join(_FORMATS)} image" if data else "an empty file"
+    except Exception:  # each plugin raises its own kinds
+        for what, start in _OTHER_FORMATS.items():
+            if re.match(start, data):
+                raise unsupported(path, what) from None
+        cause = "not a readable image: it is damaged, or of an unsupported format" if data else "an empty file"
         raise ImageError(f"{path} is {cause}.") from None
+    width, height = image.size
+    if image.format == "PNG":
+        orientation = _png_orientation(image, data) if width * height <= MAX_PIXELS else 1
+        return Header(width, height, orientation if isinstance(orientation, int) else 1, "PNG", is_deep=data[24] == 16)
+    if stated := _PNM_HEADER.match(data):
+        white = int(stated[1])
+        return Header(width, height, 1, "PPM", is_deep=white > 255, white=None if white == 65535 else white)
+    is_deep = image.mode.startswith(("I", "F"))
+    return Header(width, height, _orientation(image.info.get("exif", b"")), str(image.format), is_deep)
+
+
+def _any_header(data: bytes, path: str) -> Header:
+    if data.startswith(jpeg.START):
+        return _jpeg_header(data, path)
+    if data.startswith(tiff.STARTS):
+        layout = tiff.read_layout(data, path)
+        format = PLAIN_TIFF if layout.is_plain else "TIFF"
+        return Header(layout.width, layout.height, layout.orientation, format, layout.is_deep and layout.is_plain)
+    if data[4:8] == b"ftyp" and any(brand in data[8:32] for brand in _HEIC_BRANDS):
+        width, height = open_heic(data, path).size
+        return Header(width, height, 1, "HEIC")
+    return _pillow_header(data, path)
 
 
 def parse_header(data: bytes, path: str) -> Header:
-    width, height, orientation, kind = _fields(data, path)
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ImageError(f"{path} is {width}x{height}, outside the limit of 1 to {MAX_PIXELS:,} pixels.")
-    return Header(width, height, orientation if orientation in range(1, 9) else 1, kind)
+    """Formats are told apart by content, whatever the suffix."""
+    header = _any_header(data, path)
+    if header.width < 1 or header.height < 1 or header.width * header.height > MAX_PIXELS:
+        raise ImageError(f"{path} is {header.width}x{header.height}, outside the limit of 1 to {MAX_PIXELS:,} pixels.")
+    return header if header.orientation in range(1, 9) else header._replace(orientation=1)
 
 
-def read_image_file(path: str) -> bytes:
+def read_image_file(path: str, watch: Watch | None = None) -> bytes:
     try:
-        return read_with_status(path)[0]
+        return watch.read(path, limit=MAX_FILE_BYTES) if watch else read_with_status(path, limit=MAX_FILE_BYTES)[0]
     except OSError as error:
         raise ImageError(unreadable(path, error)) from None
+    except DataError as error:
+        raise ImageError(error) from None
+
+
+def _head_suffices(head: bytes, path: str) -> bool:
+    if len(head) < HEAD_BYTES or head.startswith((jpeg.START, b"BM", b"P5", b"P6")):
+        return True
+    if not head.startswith(_PNG) or _has_late_metadata(head):
+        return False
+    with open_regular(path) as file:
+        file.seek(max(file.seek(0, io.SEEK_END) - _PNG_TAIL, 0))
+        return not _has_late_metadata(file.read())
 
 
 def read_header(path: str, watch: Watch) -> Header:
-    try:
+    """Reads as little of the file as its format allows."""
+    with suppress(DataError, OSError):  # the header may lie further in; if not, the error comes again below
         head = watch.read(path, head=True)
-    except DataError as error:
-        raise ImageError(str(error)) from None
-    if len(head) < HEAD_BYTES or head.startswith((jpeg.START, b"\x89PNG", b"BM")):
-        with suppress(ImageError):  # the header may lie further in
+        if _head_suffices(head, path):
             return parse_header(head, path)
-    return parse_header(read_image_file(path), path)
+    return parse_header(read_image_file(path, watch), path)

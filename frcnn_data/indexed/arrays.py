@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DataError, require
-from ..core.files import PathLike, absolute
+from ..core.files import PathLike, absolute, open_regular
 from ..core.kernels import Array
 from ..core.naming import described
 from ..core.nested import arrays_in, map_arrays
@@ -75,8 +75,10 @@ class TensorData(IndexedData):
 
 def read_idx(path: str) -> Array:
     try:
-        with open(path, "rb") as raw:
-            file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        with open_regular(path) as raw:
+            is_gzipped = raw.read(2) == b"\x1f\x8b"
+            raw.seek(0)
+            file = gzip.GzipFile(fileobj=raw) if is_gzipped else raw
             zero, code, rank = struct.unpack(">HBB", file.read(4))
             if zero or code not in _IDX_TYPES or not 1 <= rank <= 8:
                 raise ValueError("it does not start as one")
@@ -88,8 +90,10 @@ def read_idx(path: str) -> Array:
                 data += part
             if len(data) != size:
                 raise ValueError(f"its data does not match its shape {list(shape)}")
-    except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
-        raise DataError(f"{path} is not a readable IDX file: {error}.") from None
+            if not size:
+                raise ValueError("it is empty")
+    except (OSError, EOFError, ValueError, MemoryError, struct.error, zlib.error) as error:
+        raise DataError(f"{path} is not a readable IDX file: {str(error) or 'it does not fit in memory'}.") from None
     return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 

@@ -44,7 +44,7 @@ def _fill(buffers: Any, values: Any, key: str) -> Any:
         if hasattr(rows, "copy_"):
             import torch
 
-            return rows.copy_(torch.as_tensor(source))
+            return rows.copy_(torch.as_tensor(source, device=rows.device))
         np.copyto(rows, np.asarray(source))
         return rows
 
@@ -143,10 +143,22 @@ class IndexedData(ABC):
         """A view in a seeded order. This one is unchanged."""
         return self.select(seeds.permutation(seeds.checked(seed), len(self)))
 
-    def split(self, ratio: float) -> tuple[Self, Self]:
-        """The first `floor(ratio * n)` items, and the rest. Shuffle first if the items are sorted by class."""
+    def split(self, ratio: float, seed: int | None = None, *, out: PathLike | None = None) -> tuple[Self, Self]:
+        """`floor(ratio * n)` of the items, and the rest.
+
+        Args:
+            ratio: the first part's share.
+            seed: draws the parts. Copies of an image file stay on one side, and files keep their side when others
+                come or go. Without it, the first part is simply the first items.
+            out: a folder in which to keep which files are copies, as finding out opens many of them.
+        """
+        if seed is not None:
+            return self._drawn_split(ratio, seed, out)
         count = seeds.share(ratio, len(self))
         return self.select(np.arange(count)), self.select(np.arange(count, len(self)))
+
+    def _drawn_split(self, ratio: float, seed: int, out: PathLike | None) -> tuple[Self, Self]:
+        return self.shuffle(seed).split(ratio)
 
     def transform(self, *steps: Step) -> Self:
         """A view whose uint8 images go through `steps`, after any that they already do, and come as [B, C, H, W]."""

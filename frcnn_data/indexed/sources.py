@@ -8,7 +8,7 @@ from ..core import stages
 from ..core.errors import DataError
 from ..core.kernels import Array
 from ..images.canvas import Canvas
-from ..images.decode import Picture, decode
+from ..images.decode import Decoding, Picture, decode
 from ..images.header import parse_header, read_image_file
 from ..images.resample import STEP
 
@@ -36,31 +36,32 @@ class Stack:
 
     def paint(self, canvas: Canvas, first_slot: int, placements: Array) -> None:
         canvas.paint_many(first_slot, self.pixels, np.arange(self.count), placements)
-        stages.lap("resize")
+        stages.charge("resize")
 
 
 class Files:
     """Decoding waits for the geometry, which says how small a picture will do."""
 
-    def __init__(self, paths: list[str], gray: bool) -> None:
-        self.paths, self.count, self.channels = paths, len(paths), 1 if gray else 3
+    def __init__(self, paths: list[str], decoding: Decoding) -> None:
+        self.decoding = decoding
+        self.paths, self.count, self.channels = paths, len(paths), 1 if decoding.gray else 3
         self.contents = [read_image_file(path) for path in paths]
         self.headers = [parse_header(data, path) for data, path in zip(self.contents, paths, strict=True)]
         self.widths, self.heights = np.array([header.size("upright") for header in self.headers]).T
-        stages.lap("decode")
+        stages.charge("decode")
 
     def name(self, row: int) -> str:
         return self.paths[row]
 
     def picture(self, row: int, shrink: float = 1) -> Picture:
-        return decode(self.contents[row], self.headers[row], self.paths[row], "upright", self.channels == 1, shrink)
+        return decode(self.contents[row], self.headers[row], self.paths[row], self.decoding, shrink)
 
     def paint(self, canvas: Canvas, first_slot: int, placements: Array) -> None:
         for row, shrink in enumerate(np.abs(placements[:, STEP : STEP + 2]).min(axis=1).tolist()):
             picture = self.picture(row, shrink)
-            stages.lap("decode")
+            stages.charge("decode")
             canvas.paint(first_slot + row, picture, placements[row : row + 1])
-            stages.lap("resize")
+            stages.charge("resize")
 
 
 Run = Stack | Files

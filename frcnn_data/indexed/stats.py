@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from ..core import store
 from ..core.files import write_atomically
+from ..core.kept import seal, unseal
 from ..core.kernels import Array, kernel
 from ..core.watch import Watch
 from ..core.work import progress, spans, thread_map
@@ -44,10 +44,10 @@ def measure(runs_of: Callable[[Array], Iterator[Run]], rows: Array) -> Normalize
 def kept(folder: Path, key: Any, compute: Callable[[], Normalize], watch_sources: Callable[[Watch], None]) -> Normalize:
     def build(version: Path, watch: Watch) -> None:
         watch_sources(watch)
-        write_atomically(version / "pixel_stats.json", msgspec.json.encode(compute()))
+        write_atomically(version / "pixel_stats.json", seal(compute()))
 
     def load(version: Path) -> Normalize:
-        return Normalize(**msgspec.json.decode((version / "pixel_stats.json").read_bytes()))
+        return unseal((version / "pixel_stats.json").read_bytes(), Normalize)
 
     # A folder of its own, so that `folder` may also hold a roidb's.
     return store.build_once(folder / "pixel_stats", key, build, load)

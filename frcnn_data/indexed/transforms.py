@@ -156,7 +156,7 @@ class Pipeline:
                     f"{run.channels}, but its batch is {shape[3]}x{shape[2]}x{shape[1]}. A crop gives images one size."
                 )
             placements = layout.window.placements(run.count, layout.content, layout.frame)
-            stages.lap("sample")
+            stages.charge("sample")
             run.paint(canvas, slot, placements)
             slot += run.count
         assert canvas is not None

@@ -5,31 +5,36 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 from torch import Tensor
 
 from ..core.errors import require
-from ..core.kernels import Array
-from ..core.nested import arrays_in, map_arrays
+from ..core.nested import map_arrays
 from ..images.canvas import Allocate, Canvas
-from ..images.resample import GAIN, MEAN, normalise_planes
+from ..images.resample import normalise_planes
 from .memory import Recycler
+
+Put = Callable[[Any], Tensor]  # makes a tensor of an array, on the device that it leads to
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "half": torch.float16, "bfloat16": torch.bfloat16}
 
 
-def checked_device(device: Any) -> torch.device:
+def checked_device(device: str | torch.device | None) -> torch.device:
     try:
         parsed = torch.device("cpu" if device is None else device)
     except (RuntimeError, TypeError):
-        parsed = torch.device("meta")
-    require(parsed.type in ("cpu", "cuda"), "device", device, "'cpu', 'cuda' or 'cuda:N'")
-    if parsed.type == "cuda" and (parsed.index or 0) >= (count := torch.cuda.device_count()):
-        raise ValueError(f"device cannot be {str(parsed)!r}: torch sees {count} CUDA devices on this machine.")
+        raise ValueError(f"device must be one of torch's, such as 'cpu', 'cuda:0' or 'mps', not {device!r}.") from None
+    if parsed.type == "cuda":  # counting them does not start CUDA
+        if (parsed.index or 0) >= (count := torch.cuda.device_count()):
+            raise ValueError(f"device cannot be {str(parsed)!r}: torch sees {count} CUDA devices on this machine.")
+    elif parsed.type != "cpu":
+        try:
+            torch.empty(0, device=parsed)
+        except (RuntimeError, AssertionError, ImportError):
+            raise ValueError(f"device cannot be {str(parsed)!r}: it is not available on this machine.") from None
     return parsed
 
 
-def checked_dtype(dtype: Any) -> torch.dtype:
+def checked_dtype(dtype: str | torch.dtype) -> torch.dtype:
     name = str(dtype).removeprefix("torch.")
     require(name in _DTYPES, "dtype", dtype, "float32, float16 or bfloat16")
     return _DTYPES[name]
@@ -48,99 +53,59 @@ class Delivery:
     """For the CPU. A worker calls `allocator` and `send`; the training loop's thread calls `receive`."""
 
     def __init__(self, dtype: torch.dtype, channels_last: bool, buffers: int) -> None:
-        self._dtype, self._channels_last, self._recycler = dtype, channels_last, Recycler(buffers)
+        self._dtype = dtype
+        self._channels_last = channels_last
+        self._recycler = Recycler(buffers)
 
     def allocator(self) -> Allocate:
+        """Memory for one batch."""
         return self._recycler
 
     def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        # NumPy has no bfloat16, so integers of the same size stand in.
         return torch.from_numpy(self._recycler(shape, f"i{dtype.itemsize}")).view(dtype)
 
-    def _normalised(self, canvas: Canvas, put: Callable[[Any], Tensor]) -> Tensor:
+    def _normalised(self, canvas: Canvas, put: Put) -> Tensor:
         out = self._recycler(tuple(canvas.array.shape), np.float32)
         normalise_planes(np.asarray(canvas.array), canvas.pending, canvas.frames, out)
         return put(out)
 
-    def _finished(self, canvas: Canvas, put: Callable[[Any], Tensor]) -> Tensor:
+    def _finished(self, canvas: Canvas, put: Put) -> Tensor:
         pixels = put(canvas.array) if canvas.pending is None else self._normalised(canvas, put)
         dtype = self._dtype if pixels.is_floating_point() else pixels.dtype
         if self._channels_last:
             return self._empty(pixels.permute(0, 2, 3, 1).shape, dtype).permute(0, 3, 1, 2).copy_(pixels)
         return pixels if dtype == pixels.dtype else self._empty(pixels.shape, dtype).copy_(pixels)
 
-    def _converted(self, batch: Any, put: Callable[[Any], Any]) -> Any:
+    def _converted(self, batch: object, put: Put) -> object:
         return map_arrays(lambda leaf: self._finished(leaf, put) if isinstance(leaf, Canvas) else put(leaf), batch)
 
-    def send(self, batch: Any, allocate: Allocate | None = None) -> Any:
+    def send(self, batch: object, allocate: Allocate | None = None) -> object:
+        """The worker's part. `allocate` is what the batch was made with."""
         return self._converted(batch, as_tensor)
 
-    def receive(self, sent: Any) -> Any:
+    def receive(self, sent: Any) -> object:
+        """The loop's part, which gives the batch."""
         return sent
 
 
-def normalised_by_torch(canvas: Canvas, put: Callable[[Any], Tensor]) -> Tensor:
-    """On whichever device `put` leads to. It rounds twice as the CPU's kernel does, so the numbers are the same."""
-    levels, (height, width) = put(canvas.pending.copy())[:, :, None, None], canvas.array.shape[2:]
-    pixels = (put(canvas.array) - levels[MEAN]).mul_(levels[GAIN])
-    if (canvas.frames[:, :2] > 0).any() or (canvas.frames[:, 2:] < (width, height)).any():
-        left, top, right, bottom = put(canvas.frames).T[:, :, None, None, None]
-        xs, ys = torch.arange(width, device=pixels.device), torch.arange(height, device=pixels.device)[:, None]
-        pixels.masked_fill_(((xs < left) | (xs >= right)) | ((ys < top) | (ys >= bottom)), 0)
-    return pixels
+class PlainDelivery(Delivery):
+    """For devices such as `mps`: the CPU's batch, moved with `.to`."""
 
-
-class _Pinned:
-    """Page-locked memory from torch's allocator, which holds a block back until copies from it have finished."""
-
-    raw_pixels = True
-
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, dtype: torch.dtype, channels_last: bool, buffers: int) -> None:
+        super().__init__(dtype, channels_last, buffers)
         self._device = device
-        self.tensors: dict[int, Tensor] = {}  # by address: the allocator tracks only the tensors that it made
 
-    def __call__(self, shape: tuple[int, ...], dtype: DTypeLike, /) -> Array:
-        with torch.cuda.device(self._device):  # a new thread would otherwise open a context on device 0
-            tensor = torch.empty(shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, device="cpu", pin_memory=True)
-        self.tensors[tensor.data_ptr()] = tensor
-        return tensor.numpy()
+    def receive(self, sent: Any) -> object:
+        return map_arrays(lambda leaf: leaf.to(self._device) if isinstance(leaf, Tensor) else leaf, sent)
 
 
-class CudaDelivery(Delivery):
-    """Copies and normalises on a side stream. The loop's stream waits for that on the device, never on the host."""
+def delivery_to(device: torch.device, dtype: torch.dtype, channels_last: bool, workers: int) -> Delivery:
+    buffers = workers + 3  # one for each worker, and those that the loop has just let go
+    if device.type == "cuda":
+        from .cuda import CudaDelivery
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, channels_last: bool) -> None:
-        super().__init__(dtype, channels_last, 0)
-        self._device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-        self._stream = torch.cuda.Stream(self._device)
-
-    def allocator(self) -> Allocate:
-        return _Pinned(self._device)
-
-    def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self._device)
-
-    def _normalised(self, canvas: Canvas, put: Callable[[Any], Tensor]) -> Tensor:
-        return normalised_by_torch(canvas, put)
-
-    def send(self, batch: Any, allocate: Allocate | None = None) -> Any:
-        pinned = allocate.tensors if isinstance(allocate, _Pinned) else {}
-
-        def put(value: Any) -> Any:
-            if not isinstance(tensor := as_tensor(value), Tensor):
-                return value
-            own = pinned.get(tensor.data_ptr())
-            if own is None or (own.shape, own.dtype, own.stride()) != (tensor.shape, tensor.dtype, tensor.stride()):
-                own = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
-            return own.to(self._device, non_blocking=True)
-
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            return self._converted(batch, put), self._stream.record_event()
-
-    def receive(self, sent: Any) -> Any:
-        batch, ready = sent
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(ready)
-        for tensor in arrays_in(batch):
-            if isinstance(tensor, Tensor):
-                tensor.record_stream(stream)  # else the side stream could reuse it while the step still reads it
-        return batch
+        return CudaDelivery(device, dtype, channels_last, buffers)
+    if device.type == "cpu":
+        return Delivery(dtype, channels_last, buffers)
+    return PlainDelivery(device, dtype, channels_last, buffers)

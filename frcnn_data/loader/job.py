@@ -10,7 +10,7 @@ import numpy as np
 from ..core import seeds, stages
 from ..core.errors import ImageError
 from ..images.canvas import Allocate
-from ..samplers.protocol import Sampler
+from ..samplers.protocol import BaseSampler
 
 MOST_REDRAWS = 5
 
@@ -21,52 +21,70 @@ class Position(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    batch: Any  # None if nothing in an evaluation batch could be read
+    """What a worker made of one step."""
+
+    batch: object  # None if this rank has nothing of an evaluation batch
     seconds: dict[str, float]
     warnings: Sequence[str] = ()
     error: BaseException | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Job:
-    sampler: Sampler[Any, Any]
+    """A sampler as one rank runs it."""
+
+    sampler: BaseSampler[Any, object]
     seed: int
     rank: int
     world_size: int
     replace_unreadable: bool
 
-    @property
-    def train(self) -> bool:
-        return bool(getattr(self.sampler, "train", True))
-
     def steps(self, start: Position) -> range:
-        """In training, ranks share every batch. In evaluation, they take turns."""
+        """In training, ranks share every batch. In evaluation they take turns, or share if there are too few."""
         total = self.sampler.steps(start.epoch)
-        return range(start.step, total) if self.train else range(start.step + self.rank, total, self.world_size)
+        if self.sampler.train:
+            return range(start.step, total)
+        if 0 < total < self.world_size:
+            own = self.rank % total
+            return range(own if own >= start.step else total, total, self.world_size)
+        return range(start.step + self.rank, total, self.world_size)
 
     def positions(self, start: Position) -> Iterator[Position]:
         """Runs on into later epochs, so that their first batches are ready in time."""
         for epoch in count(start.epoch):
-            if not (steps := self.steps(start if epoch == start.epoch else Position(epoch, 0))):
+            steps = self.steps(start if epoch == start.epoch else Position(epoch, 0))
+            if not steps:
                 return
             yield from (Position(epoch, step) for step in steps)
 
-    def _share(self, items: Sequence[Any]) -> Sequence[Any]:
-        if self.world_size == 1 or not self.train:
+    def _share(self, items: Sequence[object], position: Position) -> Sequence[object]:
+        if self.world_size == 1:
             return items
+        if not self.sampler.train:
+            return self._evaluation_share(items, position)
         size = -(-len(items) // self.world_size)
+        slots = range(self.rank * size, (self.rank + 1) * size)
         if len(items) % self.world_size:  # a short last batch is topped up with repeats
-            return [items[slot % len(items)] for slot in range(self.rank * size, (self.rank + 1) * size)]
-        return items[self.rank * size : (self.rank + 1) * size]
+            return [items[slot % len(items)] for slot in slots]
+        return items[slots.start : slots.stop]
 
-    def _redrawn(self, item: Any, attempt: int, position: Position, slot: int) -> Any:
-        if hasattr(self.sampler, "redraw"):
-            return self.sampler.redraw(item, attempt)
-        seed = seeds.derive(seeds.derive(self.seed, -1 - position.epoch, position.step), slot, attempt)
+    def _evaluation_share(self, items: Sequence[object], position: Position) -> Sequence[object]:
+        """A rank without a batch would skip its loop's collective calls, and the others would wait for ever."""
+        total = self.sampler.steps(position.epoch)
+        if total >= self.world_size:
+            return items
+        sharers = len(range(position.step, self.world_size, total))
+        return items[self.rank // total :: sharers]
+
+    def _redrawn(self, item: object, attempt: int, position: Position, slot: int) -> object:
+        if (own := self.sampler.redraw(item, attempt)) is not None:
+            return own
+        step_seed = seeds.derive(seeds.signed(self.seed), -1 - position.epoch, position.step)
+        seed = seeds.derive(step_seed, slot, attempt)
         others = self.sampler.plan(seed, position.epoch, seed % self.sampler.steps(position.epoch))
         return others[seeds.derive(seed, 0) % len(others)]
 
-    def _readable(self, items: Sequence[Any], position: Position, warnings: list[str]) -> list[Any]:
+    def _readable(self, items: Sequence[object], position: Position, warnings: list[str]) -> list[object]:
         """Evaluation leaves an unreadable image out, since another in its place would be scored twice."""
         kept = []
         for slot, item in enumerate(items, self.rank * len(items)):
@@ -75,11 +93,10 @@ class Job:
                     self.sampler.make([item], np.empty)
                 except ImageError as error:
                     if attempt == MOST_REDRAWS:
-                        raise ImageError(
-                            f"{attempt + 1} images drawn in a row were unreadable. The last: {error}"
-                        ) from None
-                    warnings.append(f"{'Replaced' if self.train else 'Left out'} an unreadable image: {error}")
-                    if not self.train:
+                        message = f"{attempt + 1} images drawn in a row were unreadable. The last: {error}"
+                        raise ImageError(message) from None
+                    warnings.append(f"{'Replaced' if self.sampler.train else 'Left out'} an unreadable image: {error}")
+                    if not self.sampler.train:
                         break
                     item = self._redrawn(item, attempt, position, slot)
                 else:
@@ -88,15 +105,16 @@ class Job:
         return kept
 
     def run(self, position: Position, allocate: Allocate) -> Outcome:
-        seconds, warnings = stages.start(), []  # type: ignore[var-annotated]
-        items = self._share(self.sampler.plan(self.seed, *position))
-        stages.lap("plan")
+        seconds = stages.start()
+        warnings: list[str] = []
+        items = self._share(self.sampler.plan(self.seed, *position), position)
+        stages.charge("plan")
         try:
-            batch = self.sampler.make(items, allocate)
+            batch = self.sampler.make(items, allocate) if len(items) or self.sampler.train else None
         except ImageError:
             if not self.replace_unreadable:
                 raise
             items = self._readable(items, position, warnings)
             batch = self.sampler.make(items, allocate) if items else None
-        stages.lap("sample")
+        stages.charge("sample")
         return Outcome(batch, seconds, warnings)

@@ -7,11 +7,11 @@ from time import perf_counter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
-from ..core import seeds
 from ..core.errors import printable, require, require_choice, require_int
 from ..core.report import log
-from ..samplers.protocol import Sampler
+from ..samplers.protocol import Sampler, adapted
 from . import state as saved_state
+from .cursor import Cursor
 from .job import Job, Position
 from .timings import Timings
 from .workers import Inline, Stream, Threads
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 else:
     Device = Dtype = str
 
+AnySampler = TypeVar("AnySampler", bound=Sampler[Any, Any], covariant=True)
 Made = TypeVar("Made")
 
 
@@ -34,7 +35,10 @@ class _Run:
     """A stream, and where it has got to. Dropping it stops its workers, as does the interpreter's exit."""
 
     def __init__(self, job: Job, delivery: "Delivery", stream: Stream) -> None:
-        self.job, self.delivery, self.stream, self.process = job, delivery, stream, os.getpid()
+        self.job = job
+        self.delivery = delivery
+        self.stream = stream
+        self.process = os.getpid()
         self.next_position: Position | None = None  # set while it waits between epochs
         self.stop = weakref.finalize(self, _stop, stream, self.process)
 
@@ -49,12 +53,39 @@ def check_counts(**counts: object) -> None:
         require_int(key, value, 1 if key == "prefetch" else 0)
 
 
-class Loader(Generic[Made]):
-    """Each `for` over it is the next epoch. docs/loader.md describes ranks, resuming, workers and devices."""
+def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    require((rank is None) == (world_size is None), "rank and world_size", (rank, world_size), "given together")
+    if rank is None:
+        return None
+    rank, world_size = require_int("rank", rank, 0), require_int("world_size", world_size)
+    require(rank < world_size, "rank", rank, f"below world_size={world_size}")
+    return rank, world_size
+
+
+class Loader(Generic[AnySampler]):
+    """Epochs of a sampler's batches, as tensors. The bytes are the same with any workers, ranks and restarts.
+
+    Each `for` over it is the next epoch, also after a `break`. But a loop that was left after one batch, such as
+    `next(iter(loader))`, was only a peek: the next `for` begins where it did, up to three times in a row.
+
+    Args:
+        sampler: what the batches hold, such as `RoiSampler(roidb)`.
+        seed: of every draw; a whole number of at least 0.
+        workers: how many threads make batches. With 0, each is made when it is asked for.
+        prefetch: how many batches each worker runs ahead.
+        processes: makes the workers processes, for transforms that hold the GIL. It may name the start method.
+        device: where the tensors are delivered, such as "cuda".
+        dtype: of normalised images: float32, float16 or bfloat16. Boxes stay float32.
+        channels_last: whether images come in that memory format.
+        unreadable: with "replace", training draws another image for one that cannot be read, and evaluation
+            leaves it out. Both log it.
+        rank: this process's, with `world_size`. By default both come from `torch.distributed`.
+        world_size: how many ranks share each batch.
+    """
 
     def __init__(
         self,
-        sampler: Sampler[Any, Made],
+        sampler: AnySampler,
         *,
         seed: int = 0,
         workers: int = 2,
@@ -69,31 +100,37 @@ class Loader(Generic[Made]):
     ) -> None:
         from .device import checked_device, checked_dtype
 
-        is_sampler = all(hasattr(sampler, name) for name in ("steps", "plan", "make"))
-        require(is_sampler, "sampler", sampler, "a sampler, such as RoiSampler(roidb)")
+        reason = adapted(sampler).not_on_threads
         check_counts(seed=seed, workers=workers, prefetch=prefetch)
-        self.sampler, self.seed = sampler, int(seed)
-        self.workers, self.prefetch = int(workers), int(prefetch)
         if not isinstance(processes, bool):
             require_choice("processes", processes, ("fork", "forkserver", "spawn"))
-        if workers and not processes and (reason := getattr(sampler, "not_on_threads", None)):
+        if workers and not processes and reason:
             raise ValueError(f"workers={workers} means threads, but {reason}. Set processes=True, or workers=0.")
         require_choice("unreadable", unreadable, ("error", "replace"))
-        require((rank is None) == (world_size is None), "rank and world_size", (rank, world_size), "given together")
-        self._ranks = None
-        if rank is not None:
-            self._ranks = require_int("rank", rank, 0), require_int("world_size", world_size)
-            require(self._ranks[0] < self._ranks[1], "rank", rank, f"below world_size={world_size}")
-        self.processes, self.unreadable = processes, unreadable
-        self.device, self.dtype, self.channels_last = checked_device(device), checked_dtype(dtype), bool(channels_last)
-        self._position = Position(0, 0)  # of the next batch
-        self._is_begun = False  # whether a `for` has started on this epoch
+        self.sampler = sampler
+        self.seed = int(seed)
+        self.workers = int(workers)
+        self.prefetch = int(prefetch)
+        self.processes = processes
+        self.device = checked_device(device)
+        self.dtype = checked_dtype(dtype)
+        self.channels_last = bool(channels_last)
+        self.unreadable = unreadable
+        self._ranks = _checked_ranks(rank, world_size)
+        self._cursor = Cursor(Position(0, 0))
         self._runs: list[_Run] = []
-        self._batches, self._waited = 0, 0.0
+        self._batches = 0
+        self._waited = 0.0
         self._stages: dict[str, float] = {}
         self._job()  # a batch size that does not suit the ranks is an error now
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __repr__(self) -> str:
+        kind = "processes" if self.processes else "workers"
+        epoch, step = self._cursor.position
+        settings = f"seed={self.seed}, {self.workers} {kind}, device={str(self.device)!r}"
+        return f"Loader({self.sampler!r}, {settings}, at epoch {epoch}, step {step})"
+
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_runs": []}
 
     def _job(self) -> Job:
@@ -103,80 +140,86 @@ class Loader(Generic[Made]):
         rank, world_size = self._ranks or (0, 1)
         if self._ranks is None and distributed.is_available() and distributed.is_initialized():
             rank, world_size = distributed.get_rank(), distributed.get_world_size()
-        job = Job(self.sampler, seeds.checked(self.seed), rank, world_size, self.unreadable == "replace")
-        if job.train and world_size > 1:
-            size = getattr(self.sampler, "batch_size", None) or len(self.sampler.plan(job.seed, 0, 0))
+        sampler = adapted(self.sampler)
+        if sampler.train and world_size > 1:
+            size = sampler.batch_size or len(sampler.plan(self.seed, 0, 0))
             if size % world_size:
                 raise ValueError(
                     f"The batch size (images_per_batch or batch_size) is {size} over all ranks, "
                     f"which world_size={world_size} does not divide."
                 )
-        return job
+        return Job(sampler, self.seed, rank, world_size, self.unreadable == "replace")
 
     @property
     def epoch(self) -> int:
-        """The one that `state_dict` is in. After an epoch's last batch, that is the following one."""
-        return self._position.epoch
+        """The current epoch. After its last batch, that is the following one."""
+        return self._cursor.epoch
 
     @property
     def timings(self) -> Timings:
+        """How long the loop has waited, and where the workers' time went."""
         return Timings(self._batches, self._waited, dict(self._stages))
 
     @property
-    def batch_sampler(self) -> Any:
+    def batch_sampler(self) -> SimpleNamespace:
         """Lightning sets the epoch through `batch_sampler.sampler`, and through nothing else."""
         return SimpleNamespace(sampler=self)
 
     def __len__(self) -> int:
         """This rank's steps in the whole of the current epoch, or of the coming one between loops."""
-        is_abandoned = self._is_begun and all(run.next_position for run in self._runs)
-        return len(self._job().steps(Position(self.epoch + is_abandoned, 0)))
+        epoch = self.epoch if self._cursor.is_in_loop else self._cursor.next_start.epoch
+        return len(self._job().steps(Position(epoch, 0)))
 
     def _seek(self, position: Position) -> None:
         for run in [run for run in self._runs if run.next_position != position]:
             self._end(run)
-        self._position, self._is_begun = position, False
+        self._cursor = Cursor(position)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next `for` that epoch, from its start or from a restored step within it."""
-        is_restored = epoch == self.epoch and not self._is_begun
-        self._seek(self._position if is_restored else Position(require_int("epoch", epoch, 0), 0))
+        self._seek(self._cursor.start_of(require_int("epoch", epoch, 0)))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> saved_state.State:
         """Plain JSON, the same on every rank. It counts batches delivered, not prefetched."""
-        return saved_state.save(self._position, self.seed, self.sampler.fingerprint)
+        return saved_state.save(self._cursor.position, self.seed, self.sampler.fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next `for` go on from `state`. One from other data, settings or seed is a ValueError."""
         position = saved_state.restore(state, self.seed, self.sampler.fingerprint)
         steps = self.sampler.steps(position.epoch)
         require(position.step < max(steps, 1), "the state's step", position.step, f"below the epoch's {steps}")
         self._seek(position)
 
+    def _stream(self, job: Job, delivery: "Delivery", start: Position) -> Stream:
+        positions = job.positions(start)
+        if not self.workers:
+            return Inline(job, delivery, positions)
+        if not self.processes:
+            return Threads(job, delivery, positions, self.workers, self.workers * self.prefetch)
+        from .processes import Processes, start_method
+
+        method = start_method(job, self.device) if self.processes is True else self.processes
+        return Processes(job, delivery, positions, self.workers, self.prefetch, method)
+
     def _start(self, job: Job, start: Position) -> _Run:
         """The run that has been waiting at `start` since the last epoch, or else a new one."""
-        from .device import CudaDelivery, Delivery
+        from .device import delivery_to
 
         for run in [run for run in self._runs if run.next_position]:
-            if (run.next_position, vars(run.job), run.process) == (start, vars(job), os.getpid()):
+            if (run.next_position, run.job, run.process) == (start, job, os.getpid()):
                 run.next_position = None
                 return run
             self._end(run)
-        depth, positions = self.workers * self.prefetch, job.positions(start)
-        if self.device.type == "cuda":
-            delivery: Delivery = CudaDelivery(self.device, self.dtype, self.channels_last)
-        else:
-            delivery = Delivery(self.dtype, self.channels_last, self.workers + 3)
-        if not self.workers:
-            stream: Stream = Inline(job, delivery, positions)
-        elif self.processes:
-            from .processes import Processes
-
-            method = None if self.processes is True else self.processes
-            stream = Processes(job, delivery, positions, self.workers, self.prefetch, method)
-        else:
-            stream = Threads(job, delivery, positions, self.workers, depth)
-        self._runs.append(run := _Run(job, delivery, stream))
+        delivery = delivery_to(self.device, self.dtype, self.channels_last, self.workers)
+        run = _Run(job, delivery, self._stream(job, delivery, start))
+        self._runs.append(run)
         return run
+
+    def _park(self, run: _Run, position: Position) -> None:
+        """Leave `run` working ahead on the next epoch, if that has anything for this rank."""
+        run.next_position = position
+        if not run.job.steps(position):
+            self._end(run)
 
     def _end(self, run: _Run) -> None:
         if run in self._runs:
@@ -198,37 +241,36 @@ class Loader(Generic[Made]):
         for stage, spent in seconds.items():
             self._stages[stage] = self._stages.get(stage, 0.0) + spent
         batch = None if sent is None else run.delivery.receive(sent)
-        self._batches, self._waited = self._batches + 1, self._waited + perf_counter() - started
+        self._batches += 1
+        self._waited += perf_counter() - started
         return batch
 
-    def __iter__(self) -> Iterator[Made]:
-        job = self._job()
-        start = Position(self.epoch + 1, 0) if self._is_begun else self._position
-        steps, following = job.steps(start), Position(start.epoch + 1, 0)
-        self._position, self._is_begun = start, True
-        if steps:
-            run, total = self._start(job, start), self.sampler.steps(start.epoch)
-            is_finished = False
-            try:
-                for done, step in enumerate(steps, 1):
-                    batch = [self._take(run)]  # popped, so that this frame does not keep it from being recycled
-                    reached = start.step + done * steps.step
-                    self._is_begun = reached < total
-                    self._position = Position(start.epoch, reached) if self._is_begun else following
-                    if is_finished := step == steps[-1]:
-                        self._park(run, following)
-                    if batch[0] is not None:
-                        yield batch.pop()
-            finally:
-                if not is_finished:
-                    self._end(run)
-        if self._is_begun and self.epoch == start.epoch:  # other ranks had more batches
-            self._position, self._is_begun = following, False
-
-    def _park(self, run: _Run, position: Position) -> None:
-        run.next_position = position
-        if not run.job.steps(position):
-            self._end(run)
+    def __iter__(self: "Loader[Sampler[Any, Made]]") -> Iterator[Made]:
+        job, cursor = self._job(), self._cursor
+        loop = cursor.begin_loop()
+        epoch, first_step = loop.start
+        steps, total = job.steps(loop.start), self.sampler.steps(epoch)
+        following = Position(epoch + 1, 0)
+        run = None  # set while this loop, and not the next, is to end it
+        try:
+            run = self._start(job, loop.start) if steps else None
+            for done, step in enumerate(steps, 1):
+                assert run is not None
+                held = [self._take(run)]  # popped, so that this frame does not keep the batch from being recycled
+                reached = first_step + done * steps.step  # in evaluation, the other ranks' turns count too
+                cursor.position = Position(epoch, reached) if reached < total else following
+                if step == steps[-1]:
+                    self._park(run, following)
+                    run = None
+                if held[0] is not None:
+                    loop.is_peek = done == 1
+                    yield held.pop()
+                    loop.is_peek = False
+            cursor.position = following  # other ranks may have had more batches
+        finally:
+            loop.is_open = False
+            if run is not None:
+                self._end(run)
 
     def close(self) -> None:
         """Stop the workers and free their memory. Another `for` starts them again."""

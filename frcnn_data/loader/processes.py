@@ -1,5 +1,6 @@
 """A stream of batches from `torch.utils.data.DataLoader` workers, for transforms that hold the GIL."""
 
+import multiprocessing
 import pickle
 import sys
 import traceback
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike
 from torch.utils.data import DataLoader, Dataset
 
@@ -70,6 +72,20 @@ def _start_worker(_number: int) -> None:
         cv2.setNumThreads(0)  # a forked child has the parent's pool, without its threads
 
 
+def start_method(job: Job, device: torch.device) -> str | None:
+    """For `processes=True`: the platform's default, unless CUDA is in use, which a forked child must not touch."""
+    if device.type != "cuda" and not torch.cuda.is_initialized():
+        return None
+    try:
+        pickle.dumps(job)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"With CUDA, worker processes are started afresh, so the sampler must pickle: {error}. "
+            "Define its functions at a module's top level, or set processes='fork' if they never touch CUDA."
+        ) from None
+    return "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+
+
 class Processes:
     def __init__(
         self,
@@ -89,10 +105,13 @@ class Processes:
             collate_fn=_unchanged,  # type: ignore[arg-type]
             worker_init_fn=_start_worker,
             multiprocessing_context=method,
-            generator=torch.Generator(),  # else it draws from the global one
+            generator=torch.Generator("cpu"),  # else it draws from the global one
             prefetch_factor=prefetch,
         )
-        self._outcomes: Any = iter(loader)
+        # A child forked while another thread compiles would wait for that thread's lock for ever. And DataLoader
+        # draws its seed with a tensor on the default device.
+        with global_compiler_lock, torch.device("cpu"):
+            self._outcomes: Any = iter(loader)
 
     def take(self) -> Outcome:
         outcome: Outcome = next(self._outcomes)
@@ -100,7 +119,7 @@ class Processes:
             return outcome
         seconds = stages.start()
         sent = self._delivery.send(outcome.batch)
-        stages.lap("deliver")
+        stages.charge("deliver")
         return outcome._replace(batch=sent, seconds=outcome.seconds | seconds)
 
     def stop(self) -> None:

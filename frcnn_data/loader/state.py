@@ -7,33 +7,53 @@ import msgspec
 
 from ..core.documents import to_json
 from ..core.errors import brief, require, require_int
+from ..core.naming import Json, agrees_by_name
 from .job import Position
 
-FORMAT = 1
+State = dict[str, Any]  # plain JSON
+FORMAT = 2
+_KEYS = ("format", "epoch", "step", "seed", "fingerprint")
+_NOT_IN_FORMAT_1 = ("levels", "bands")
 
 
-def _plain(fingerprint: Mapping[str, object]) -> dict[str, Any]:
-    plain: dict[str, Any] = msgspec.json.decode(to_json(dict(fingerprint)))
+def _with_sorted_sets(value: object) -> object:
+    """A set's order differs from one process to the next."""
+    if isinstance(value, Mapping):
+        return {key: _with_sorted_sets(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_sorted_sets(item) for item in value]
+    return sorted(value, key=to_json) if isinstance(value, set | frozenset) else value
+
+
+def _plain(fingerprint: Mapping[str, object]) -> dict[str, Json]:
+    plain: dict[str, Json] = msgspec.json.decode(to_json(_with_sorted_sets(fingerprint)))
     return plain
 
 
-def save(position: Position, seed: int, fingerprint: Mapping[str, object]) -> dict[str, Any]:
+def save(position: Position, seed: int, fingerprint: Mapping[str, object]) -> State:
     return {"format": FORMAT, **position._asdict(), "seed": seed, "fingerprint": _plain(fingerprint)}
 
 
 def restore(state: Mapping[str, Any], seed: int, fingerprint: Mapping[str, object]) -> Position:
-    keys = "format", "epoch", "step", "seed", "fingerprint"
-    is_state = isinstance(state, Mapping) and all(key in state for key in keys)
+    """The position in `state`. One from other data, settings or seed is a ValueError that says what differs."""
+    is_state = isinstance(state, Mapping) and all(key in state for key in _KEYS)
     require(is_state and isinstance(state["fingerprint"], Mapping), "state", state, "what Loader.state_dict() returned")
-    require(state["format"] == FORMAT, "the state's format", state["format"], f"{FORMAT} (is it from a later release?)")
-    saved, own = _plain(state["fingerprint"]) | {"seed": state["seed"]}, _plain(fingerprint) | {"seed": seed}
+    format = state["format"]
+    require(format in (1, FORMAT), "the state's format", format, f"1 or {FORMAT} (is it from a later release?)")
+    saved = _plain(state["fingerprint"]) | {"seed": state["seed"]}
+    own = _plain(fingerprint) | {"seed": seed}
+
+    def agrees(key: str) -> bool:
+        if format == FORMAT:
+            return saved.get(key) == own.get(key)
+        return agrees_by_name(saved.get(key), own.get(key)) or (key in _NOT_IN_FORMAT_1 and key not in saved)
+
     differences = [
         f"{key} was {brief(saved.get(key), 200)} and is now {brief(own.get(key), 200)}"
         for key in own | saved
-        if saved.get(key) != own.get(key)
+        if not agrees(key)
     ]
     if differences:
         raise ValueError(f"The state is from other data or settings: {'; '.join(differences)}.")
-    return Position(
-        require_int("the state's epoch", state["epoch"], 0), require_int("the state's step", state["step"], 0)
-    )
+    epoch = require_int("the state's epoch", state["epoch"], 0)
+    return Position(epoch, require_int("the state's step", state["step"], 0))

@@ -25,7 +25,7 @@ class Stream(Protocol):
 def _make(job: Job, delivery: "Delivery", position: Position) -> Outcome:
     batch, seconds, warnings, _ = job.run(position, allocate := delivery.allocator())
     sent = None if batch is None else delivery.send(batch, allocate)
-    stages.lap("deliver")
+    stages.charge("deliver")
     return Outcome(sent, seconds, warnings)
 
 

@@ -6,28 +6,30 @@ It is whole or absent, so a killed run resumes, and machines can share the folde
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 import xxhash
-from filelock import FileLock
+from numpy.typing import ArrayLike
 
 from ..annotations.table import Annotations
+from ..core.arrays import Pixels, Sizes
 from ..core.errors import DataError, ImageError
-from ..core.files import claim_folder, write_atomically
-from ..core.kernels import Array
+from ..core.files import claim_folder, read_with_status, write_atomically
+from ..core.locks import locked
 from ..core.report import Report
 from ..core.watch import Watch
 from ..core.work import progress, thread_map
-from ..images.decode import frame_of, read_annotated
-from ..images.header import Exif, parse_header, read_image_file
-from .table import Proposals, convert
+from ..images.decode import Decoding, decode, in_annotated_frame
+from ..images.header import Header, parse_header, read_image_file
+from .table import Entry, Proposals, convert
 
-Method = Callable[[Any], tuple[Any, Any]]
+Method = Callable[[Pixels], tuple[ArrayLike, ArrayLike]]
 FORMAT = 1
-_MARKER, _METHOD = "FRCNN_PROPOSALS", "method.json"
+_MARKER = "FRCNN_PROPOSALS"
+_METHOD = "method.json"
 
 
 class _Origin(msgspec.Struct):
@@ -35,9 +37,14 @@ class _Origin(msgspec.Struct):
     method: str
 
 
-class _Entry(msgspec.Struct):
+class _Stored(msgspec.Struct, omit_defaults=True):
     boxes: bytes
     scores: bytes
+    checksum: int | None = None  # the first release wrote none
+    rendering: str = ""  # the levels and bands with which the method saw the picture, where they matter
+
+    def digest(self) -> int:
+        return xxhash.xxh3_64_intdigest(self.boxes + self.scores)
 
 
 def is_generated(folder: str) -> bool:
@@ -46,8 +53,8 @@ def is_generated(folder: str) -> bool:
 
 def _origin(folder: Path) -> _Origin:
     try:
-        origin = msgspec.json.decode((folder / _METHOD).read_bytes(), type=_Origin)
-    except (OSError, msgspec.DecodeError) as error:
+        origin = msgspec.json.decode(read_with_status(str(folder / _METHOD))[0], type=_Origin)
+    except (OSError, ValueError) as error:
         raise DataError(f"{folder / _METHOD} is damaged: {error}.") from None
     if origin.format > FORMAT:
         raise DataError(f"{folder} has format {origin.format}, and this release reads up to {FORMAT}. Upgrade it.")
@@ -56,29 +63,48 @@ def _origin(folder: Path) -> _Origin:
 
 def _claim(folder: Path, method_name: str) -> None:
     claim_folder(folder, _MARKER, "a folder of generated proposals")
-    with FileLock(folder / "lock"):
+    with locked(folder / "lock"):
         if not (folder / _METHOD).exists():
             write_atomically(folder / _METHOD, msgspec.json.encode(_Origin(FORMAT, method_name)))
     if (before := _origin(folder).method) != method_name:
         raise DataError(f"{folder} holds proposals from {before!r}, not {method_name!r}. Choose another folder.")
 
 
-def _entry_name(data: bytes, path: str, size: Array, exif: Exif) -> str:
+def _entry_name(data: bytes, header: Header, decoding: Decoding) -> str:
     """From the image file's bytes, and the EXIF orientation that is applied to them."""
-    header, key = parse_header(data, path), xxhash.xxh3_128_hexdigest(data)
-    orientation = header.orientation if frame_of(header, path, tuple(size.tolist()), exif) == "upright" else 1
-    return f"{key[:2]}/{key}-{orientation}.boxes"
+    key = xxhash.xxh3_128_hexdigest(data)
+    return f"{key[:2]}/{key}-{header.orientation if decoding.exif == 'upright' else 1}.boxes"
 
 
-def _write_entry(file: Path, found: Any, path: str) -> None:
+def _rendering(header: Header, decoding: Decoding) -> str:
+    levels = decoding.levels if header.is_deep else None
+    return repr((levels, decoding.bands)) if header.is_deep or (decoding.bands and header.format != "JPEG") else ""
+
+
+def _decoded(data: bytes) -> _Stored:
+    stored = msgspec.msgpack.decode(data, type=_Stored)
+    if stored.checksum not in (None, stored.digest()):
+        raise ValueError("its checksum differs")
+    return stored
+
+
+def _is_done(file: Path, rendering: str) -> bool:
+    with suppress(OSError, ValueError):
+        return _decoded(read_with_status(str(file))[0]).rendering == rendering
+    return False
+
+
+def _write_entry(file: Path, found: object, rendering: str, path: str) -> None:
     try:
         if not isinstance(found, tuple | list) or len(found) != 2:
             raise ValueError("it must return a pair, boxes and scores")
-        entry = _Entry(*(values.astype("<f4").tobytes() for values in convert(*found)))
+        boxes, scores = convert(*found)
     except ValueError as error:
         raise DataError(f"The proposal method's result for {path} is unusable: {error}.") from None
+    stored = _Stored(boxes.astype("<f4").tobytes(), scores.astype("<f4").tobytes(), rendering=rendering)
+    stored.checksum = stored.digest()
     file.parent.mkdir(exist_ok=True)
-    write_atomically(file, msgspec.msgpack.encode(entry))
+    write_atomically(file, msgspec.msgpack.encode(stored))
 
 
 def generate(
@@ -86,21 +112,26 @@ def generate(
     method: Method,
     method_name: str,
     paths: Sequence[str],
-    sizes: Array,
-    exif: Exif,
+    sizes: Sizes,
+    decoding: Decoding,
     threads: int | None = None,
 ) -> int:
-    """Returns how many of the images were not yet done."""
+    """Write the entries that `folder` lacks for the images at `paths`, and return how many those were."""
     _claim(folder, method_name)
 
     def run(row: int) -> bool | ImageError:
-        path, size = paths[row], sizes[row]
+        path = paths[row]
         try:
-            if (file := folder / _entry_name(read_image_file(path), path, size, exif)).exists():
+            data = read_image_file(path)
+            header = parse_header(data, path)
+            own = in_annotated_frame(decoding, header, path, tuple(sizes[row].tolist()))
+            file = folder / _entry_name(data, header, own)
+            rendering = _rendering(header, own)
+            if _is_done(file, rendering):
                 return False
-            _write_entry(file, method(read_annotated(path, tuple(size.tolist()), exif).pixels), path)
+            _write_entry(file, method(decode(data, header, path, own).pixels), rendering, path)
         except ImageError as error:
-            return error  # one bad image must not cost a night's run
+            return error.with_traceback(None)  # one bad image must not cost a night's run
         return True
 
     outcomes = list(progress(thread_map(run, range(len(paths)), threads), "Proposing", len(paths)))
@@ -109,23 +140,25 @@ def generate(
     return sum(outcome is True for outcome in outcomes)
 
 
-def read(folder: str, images: Annotations, exif: Exif, watch: Watch, report: Report) -> Proposals:
-    """Those of `images`, as they are now."""
+def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, report: Report) -> Proposals:
+    """The entries of `images`, as those are now."""
     _origin(Path(folder))
-    names, table = {}, Proposals(folder, "id", [], [], [])
-    for id, path, size in zip(images.ids, progress(images.paths(), "Hashing images"), images.sizes, strict=True):
+    names = {}
+    paths = progress(images.paths(), "Hashing images")
+    for id, path, (width, height) in zip(images.ids, paths, images.sizes.tolist(), strict=True):
         with report.collecting():
-            names[str(id)] = _entry_name(watch.read(path), path, size, exif)
+            data = read_image_file(path, watch)
+            header = parse_header(data, path)
+            names[str(id)] = _entry_name(data, header, in_annotated_frame(decoding, header, path, (width, height)))
     absent = set(watch.absent(folder, list(names.values())))
-    for key, name in progress(names.items(), "Reading proposals"):
-        if name not in absent:
-            try:
-                entry = msgspec.msgpack.decode(watch.read(path := os.path.join(folder, name)), type=_Entry)
-                values = np.frombuffer(entry.boxes, "<f4").reshape(-1, 4), np.frombuffer(entry.scores, "<f4")
-                boxes, scores = convert(*values)
-            except ValueError as error:
-                raise DataError(f"{path} is damaged: {error}. Delete it, and run `frcnn-data propose` again.") from None
-            table.keys.append(key)
-            table.boxes.append(boxes)
-            table.scores.append(scores)
-    return table
+    keys = [key for key, name in names.items() if name not in absent]
+
+    def entry(row: int) -> Entry:
+        path = os.path.join(folder, names[keys[row]])
+        try:
+            stored = _decoded(watch.read(path))
+            return convert(np.frombuffer(stored.boxes, "<f4").reshape(-1, 4), np.frombuffer(stored.scores, "<f4"))
+        except ValueError as error:
+            raise DataError(f"{path} is damaged: {error}. Run `frcnn-data propose` again.") from None
+
+    return Proposals(folder, "id", keys, entry)

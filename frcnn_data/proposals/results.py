@@ -5,20 +5,18 @@ from collections import defaultdict
 import msgspec
 import numpy as np
 
-from ..annotations.coco import bounds_of
+from ..annotations.coco import NULL, bounds_of
 from ..core.documents import parse_json
 from ..core.errors import DataError, brief
 from ..core.watch import Watch
 from .table import COCO, Proposals, tabulate
-
-_NULL = msgspec.Raw(b"null")
 
 
 class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     bbox: tuple[float | None, ...] | None = None
     score: float | None = 0.0
-    segmentation: msgspec.Raw = _NULL
+    segmentation: msgspec.Raw = NULL
 
 
 def _box(result: _Result, path: str) -> tuple[float, ...]:
@@ -35,5 +33,6 @@ def read(source: str, paths: list[str], watch: Watch) -> Proposals:
             by_image[result.image_id].append(result)
         for image_id, results in by_image.items():
             rows = [(*(r.bbox if r.bbox and len(r.bbox) == 4 else _box(r, path)), r.score) for r in results]
-            parts[str(image_id)].append(np.array(rows, np.float32))
+            with np.errstate(over="ignore"):  # what is not finite is dropped, and counted, by the build
+                parts[str(image_id)].append(np.array(rows, np.float32))
     return tabulate(source, "id", list(parts), [np.concatenate(rows) for rows in parts.values()], None, COCO)

@@ -1,112 +1,310 @@
-"""An unpickler that can build only containers, numbers, text and arrays of them.
+"""Reads a pickle that holds only containers, numbers, text and arrays of them.
 
-Not even NumPy's own constructors are reachable: with an object dtype they would take bytes for pointers.
+Python's own unpicklers trust their input even when its names are restricted: a few bytes can make them hash a
+key until the stack overflows, or fill gigabytes. This one runs the opcodes itself, calls nothing that the file
+names, and never copies an array: each is a view of the mapped file.
 """
 
+import codecs
+import mmap
 import os
 import pickle
 import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.documents import MAX_NESTING
+from ..core.arrays import Array
+from ..core.documents import refuse_other_files
 from ..core.errors import DataError, brief
+from ..core.files import open_regular, unreadable
 
-_LARGE_FILE = 1 << 26
-_PLAIN_DTYPE = re.compile(r"[biufSUO]\d{1,6}")
-
-
-class _Dtype:
-    def __init__(self, code: str, *_flags: Any) -> None:
-        if not _PLAIN_DTYPE.fullmatch(code):
-            raise ValueError(f"it holds an array of type {brief(code)}")
-        self.dtype = np.dtype("O" if code[0] == "O" else code)
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(">" if state[1] == ">" else "=")
+_PLAIN_DTYPE = re.compile(r"[biufSUO]\d{1,4}")
+_VIEW_FROM = 256  # bytes; shorter strings may be keys, so they are copied
+_MAX_STACK = 1 << 22
+_STEPS_BETWEEN_CHECKS = 1 << 16
+_MAX_STEPS_A_BYTE = 0.75  # real files take half a step a byte at most; each step may cost 100 bytes of memory
+_FREE_STEPS = 1 << 22
 
 
-class _Held:
-    """Stands in for an array, a set or an inert object. `value` takes its place once the file is read."""
+@dataclass(frozen=True)
+class _Name:
+    """A class or function that the file names. It stands for it, and is never imported."""
+
+    name: str
+
+
+class _Unbuilt:
+    """An array, a dtype or an MMDetection object, which a later opcode gives its state."""
 
     __slots__ = ("value",)
 
-    def __init__(self, *_arguments: Any) -> None:
-        self.value: Any = None
-
-    def __setstate__(self, state: Any) -> None:
-        if isinstance(state, dict):
-            self.value = state
-        else:
-            shape, dtype, fortran, data = state[-4:]
-            self.value = data if isinstance(data, list) else _array(data, dtype, shape, "F" if fortran else "C")
+    def __init__(self, value: object = None) -> None:
+        self.value = value
 
 
-def _array(data: Any, dtype: _Dtype, shape: Any = -1, order: Any = "C", axes: Any = None) -> Any:
-    data = data.encode("latin1") if isinstance(data, str) else data  # Python 2 wrote bytes as text
-    values = np.frombuffer(data, dtype.dtype)  # refuses an object dtype
-    return values.reshape(shape, order=order) if axes is None else values.reshape(shape).transpose(axes)
-
-
-_NUMPY = {"_reconstruct": _Held, "_frombuffer": _array, "scalar": lambda dtype, data: _array(data, dtype).item()}
-_ALLOWED: dict[tuple[str, str], Any] = {
-    ("numpy", "ndarray"): None,
-    ("numpy", "dtype"): _Dtype,
-    ("_codecs", "encode"): lambda text, _encoding: text.encode("latin1"),
-    **{(module, "set"): lambda items=(): list(items) for module in ("builtins", "__builtin__")},
-    **{(module, "bytes"): lambda: b"" for module in ("builtins", "__builtin__")},
-    **{
-        (f"numpy.{core}.{'numeric' if name == '_frombuffer' else 'multiarray'}", name): stand_in
-        for core in ("core", "_core")
-        for name, stand_in in _NUMPY.items()
-    },
-    ("mmengine.structures.instance_data", "InstanceData"): _Held,
-    ("detectron2.structures.boxes", "BoxMode"): lambda mode: mode,
+_NAMES = {
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("_codecs", "encode"),
+    *((module, name) for module in ("builtins", "__builtin__") for name in ("set", "bytes")),
+    *((f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
+    *((f"numpy.{core}.numeric", "_frombuffer") for core in ("core", "_core")),
+    ("mmengine.structures.instance_data", "InstanceData"),
+    ("detectron2.structures.boxes", "BoxMode"),
 }
 
 
-class _Restricted:
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ALLOWED:
-            raise ValueError(f"it names {brief(f'{module}.{name}')}, and only NumPy arrays and plain data are allowed")
-        found = _ALLOWED[module, name]
-        # A pickle can set attributes on whatever it names, so it gets a copy of its own.
-        return type(name, (found,), {}) if isinstance(found, type) else lambda *arguments: found(*arguments)
-
-
-class _Fast(_Restricted, pickle.Unpickler):
+class _Finished(Exception):
     pass
 
 
-class _Frugal(_Restricted, pickle._Unpickler):
-    """Python's own, several times slower. The C one fills gigabytes if a damaged index or length asks it to."""
+class _Machine:
+    """The stack machine of the `pickletools` documentation. Any misuse of its stack raises a built-in error."""
 
-    def _load_bytearray(self: Any) -> None:
-        self.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        self.view = memoryview(data)
+        self.at = 0
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: dict[int, object] = {}
+        self.encoded: dict[str, bytes] = {}
 
-    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: _load_bytearray}
-
-
-def _settled(value: Any, depth: int, seen: dict[int, Any]) -> Any:
-    if isinstance(value, _Held):
-        value = value.value
-    if not isinstance(value, list | tuple | dict):
-        return value
-    if depth > MAX_NESTING:
-        raise ValueError(f"it is nested more than {MAX_NESTING} deep")
-    if id(value) not in seen:
-        if isinstance(value, dict):
-            seen[id(value)] = {key: _settled(item, depth + 1, seen) for key, item in value.items()}
-        else:
-            seen[id(value)] = [_settled(item, depth + 1, seen) for item in value]
-    return seen[id(value)]
-
-
-def load(path: str) -> Any:
-    with open(path, "rb") as file:
+    def run(self) -> object:
+        data, steps = self.data, 0
         try:
-            unpickler = _Fast if os.fstat(file.fileno()).st_size > _LARGE_FILE else _Frugal
-            return _settled(unpickler(file, encoding="latin1").load(), 0, {})
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise DataError(f"{path} is not a usable proposal pickle: {str(error) or 'it ends too soon'}.") from None
+            while len(self.stack) + len(self.marks) < _MAX_STACK and steps < _FREE_STEPS + _MAX_STEPS_A_BYTE * self.at:
+                for _ in range(_STEPS_BETWEEN_CHECKS):
+                    opcode = data[self.at]
+                    self.at += 1
+                    _STEPS[opcode](self)
+                steps += _STEPS_BETWEEN_CHECKS
+        except _Finished:
+            return self.stack.pop()
+        raise ValueError("it builds far more values than proposals need")
+
+    # Reading arguments
+
+    def take(self, size: int) -> memoryview:
+        start = self.at
+        self.at += size
+        if size < 0 or self.at > len(self.data):
+            raise EOFError
+        return self.view[start : self.at]
+
+    def number(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "little")
+
+    def line(self) -> bytes:
+        return bytes(self.take(self.data.find(b"\n", self.at) + 1 - self.at or -1)[:-1])
+
+    def since_mark(self) -> list[Any]:
+        start = self.marks.pop()
+        items = self.stack[start:]
+        del self.stack[start:]
+        return items
+
+    # Opcodes
+
+    def stop(self) -> None:
+        raise _Finished
+
+    def refuse(self) -> None:
+        raise ValueError(f"byte {self.at - 1:,} is not an opcode that plain data uses")
+
+    def memoize(self) -> None:
+        self.memo[len(self.memo)] = self.stack[-1]
+
+    def put(self, index: int) -> None:
+        self.memo[index & 0xFFFFFFFF] = self.stack[-1]
+
+    def get(self, index: int) -> None:
+        value = self.memo[index]
+        self.stack.append(value.value if type(value) is _Unbuilt else value)
+
+    def get_by_byte(self) -> None:
+        self.at += 1
+        self.get(self.data[self.at - 1])
+
+    def push_byte(self) -> None:
+        self.stack.append(self.data[self.at])
+        self.at += 1
+
+    def push_bytes(self, size: int) -> None:
+        view = self.take(size)
+        self.stack.append(view if size >= _VIEW_FROM else bytes(view))
+
+    def push_old_string(self, size: int) -> None:
+        """Python 2 had one type for text and bytes."""
+        view = self.take(size)
+        self.stack.append(view if size >= _VIEW_FROM else str(view, "latin1"))
+
+    def push_text(self, size: int) -> None:
+        self.stack.append(str(self.take(size), "utf-8", "surrogatepass"))
+
+    def push_long(self, size: int) -> None:
+        if size > 64:
+            raise ValueError("it holds a vast number")
+        self.stack.append(int.from_bytes(self.take(size), "little", signed=True))
+
+    def push_name(self, module: object, name: object) -> None:
+        if not (isinstance(module, str) and isinstance(name, str) and (module, name) in _NAMES):
+            named = f"{module}.{name}" if isinstance(module, str) and isinstance(name, str) else None
+            raise ValueError(f"it names {brief(named)}, and only NumPy arrays and plain data are allowed")
+        self.stack.append(_Name(name))
+
+    def name_from_stack(self) -> None:
+        name = self.stack.pop()
+        self.push_name(self.stack.pop(), name)
+
+    def make_tuple(self, count: int) -> None:
+        self.stack[-count:] = [tuple(self.stack[-count:])]
+
+    def extend(self, items: list[Any]) -> None:
+        list.extend(self.stack[-1], items)
+
+    def set_items(self, items: list[Any]) -> None:
+        keys = items[::2]
+        # Hashing a tuple recurses, and large numbers can be chosen to collide.
+        if not all(
+            isinstance(key, str | bytes | float | None) or (isinstance(key, int) and abs(key) < 2**70) for key in keys
+        ):
+            raise ValueError("a dict's key is neither text nor a number")
+        dict.update(self.stack[-1], zip(keys, items[1::2], strict=True))
+
+    def set_item(self) -> None:
+        value = self.stack.pop()
+        self.set_items([self.stack.pop(), value])
+
+    def make_dict(self) -> None:
+        items = self.since_mark()
+        self.stack.append({})
+        self.set_items(items)
+
+    def array(self, data: object, dtype: object, shape: object = -1, order: object = "C", axes: object = None) -> Array:
+        if isinstance(data, str):  # older protocols write bytes as text, and may use one text many times
+            data = self.encoded.get(data) or self.encoded.setdefault(data, data.encode("latin1"))
+        is_shape = shape == -1 or (type(shape) is tuple and len(shape) < 8 and all(type(n) is int for n in shape))
+        if not (isinstance(data, bytes | memoryview) and isinstance(dtype, np.dtype) and is_shape):
+            raise ValueError("an array lacks its data, type or shape")
+        values: Any = np.frombuffer(data, dtype)  # refuses an object dtype, which would take bytes for pointers
+        return values.reshape(shape, order=order) if axes is None else values.reshape(shape).transpose(axes)
+
+    def call(self) -> None:
+        arguments = self.stack.pop()
+        name = self.stack[-1].name
+        if name in ("_reconstruct", "InstanceData"):
+            result: object = _Unbuilt()
+        elif name == "dtype":
+            if not _PLAIN_DTYPE.fullmatch(code := arguments[0]):
+                raise ValueError(f"it holds an array of type {brief(code)}")
+            result = _Unbuilt(np.dtype("O" if code[0] == "O" else code))
+        elif name == "_frombuffer":
+            result = self.array(*arguments[:5])
+        elif name == "scalar":
+            result = self.array(arguments[1], arguments[0]).item()
+        elif name == "ndarray":
+            raise ValueError("it calls NumPy's array constructor, which could forge pointers")
+        else:  # a set stays a list, bytes stay text, and a box mode is its number
+            result = arguments[0] if arguments else b""
+        self.stack[-1] = result
+
+    def build(self) -> None:
+        state = self.stack.pop()
+        target = self.stack[-1]
+        if type(target) is not _Unbuilt:
+            raise ValueError("it sets the state of a plain value")
+        if isinstance(target.value, np.dtype):
+            target.value = target.value.newbyteorder(">" if state[1] == ">" else "=")
+        elif isinstance(state, dict):
+            target.value = state
+        else:
+            shape, dtype, is_fortran, data = state[-4:]
+            order = "F" if is_fortran is True or is_fortran == 1 else "C"
+            target.value = data if isinstance(data, list) else self.array(data, dtype, shape, order)
+        self.stack[-1] = target.value
+
+
+_DOUBLE = struct.Struct(">d")
+_OPCODES: dict[bytes, Callable[[_Machine], object]] = {
+    pickle.PROTO: lambda m: m.take(1),
+    pickle.FRAME: lambda m: m.take(8),
+    pickle.STOP: _Machine.stop,
+    pickle.MARK: lambda m: m.marks.append(len(m.stack)),
+    pickle.MEMOIZE: _Machine.memoize,
+    pickle.PUT: lambda m: m.put(int(m.line())),
+    pickle.BINPUT: lambda m: m.put(m.number(1)),
+    pickle.LONG_BINPUT: lambda m: m.put(m.number(4)),
+    pickle.GET: lambda m: m.get(int(m.line())),
+    pickle.BINGET: _Machine.get_by_byte,
+    pickle.LONG_BINGET: lambda m: m.get(m.number(4)),
+    pickle.NONE: lambda m: m.stack.append(None),
+    pickle.NEWTRUE: lambda m: m.stack.append(True),
+    pickle.NEWFALSE: lambda m: m.stack.append(False),
+    pickle.INT: lambda m: m.stack.append(int(m.line())),
+    pickle.LONG: lambda m: m.stack.append(int(m.line().removesuffix(b"L"))),
+    pickle.BININT1: _Machine.push_byte,
+    pickle.BININT2: lambda m: m.stack.append(m.number(2)),
+    pickle.BININT: lambda m: m.push_long(4),
+    pickle.LONG1: lambda m: m.push_long(m.number(1)),
+    pickle.FLOAT: lambda m: m.stack.append(float(m.line())),
+    pickle.BINFLOAT: lambda m: m.stack.extend(_DOUBLE.unpack(m.take(8))),
+    pickle.STRING: lambda m: m.stack.append(codecs.decode(m.line()[1:-1], "unicode_escape")),
+    pickle.SHORT_BINSTRING: lambda m: m.push_old_string(m.number(1)),
+    pickle.BINSTRING: lambda m: m.push_old_string(m.number(4)),
+    pickle.UNICODE: lambda m: m.stack.append(m.line().decode("raw-unicode-escape")),
+    pickle.SHORT_BINUNICODE: lambda m: m.push_text(m.number(1)),
+    pickle.BINUNICODE: lambda m: m.push_text(m.number(4)),
+    pickle.BINUNICODE8: lambda m: m.push_text(m.number(8)),
+    pickle.SHORT_BINBYTES: lambda m: m.push_bytes(m.number(1)),
+    pickle.BINBYTES: lambda m: m.push_bytes(m.number(4)),
+    pickle.BINBYTES8: lambda m: m.push_bytes(m.number(8)),
+    pickle.BYTEARRAY8: lambda m: m.push_bytes(m.number(8)),
+    pickle.EMPTY_TUPLE: lambda m: m.stack.append(()),
+    pickle.TUPLE1: lambda m: m.make_tuple(1),
+    pickle.TUPLE2: lambda m: m.make_tuple(2),
+    pickle.TUPLE3: lambda m: m.make_tuple(3),
+    pickle.TUPLE: lambda m: m.stack.append(tuple(m.since_mark())),
+    pickle.EMPTY_LIST: lambda m: m.stack.append([]),
+    pickle.EMPTY_SET: lambda m: m.stack.append([]),
+    pickle.LIST: lambda m: m.stack.append(m.since_mark()),
+    pickle.FROZENSET: lambda m: m.stack.append(m.since_mark()),
+    pickle.APPEND: lambda m: m.extend([m.stack.pop()]),
+    pickle.APPENDS: lambda m: m.extend(m.since_mark()),
+    pickle.ADDITEMS: lambda m: m.extend(m.since_mark()),
+    pickle.EMPTY_DICT: lambda m: m.stack.append({}),
+    pickle.DICT: _Machine.make_dict,
+    pickle.SETITEM: _Machine.set_item,
+    pickle.SETITEMS: lambda m: m.set_items(m.since_mark()),
+    pickle.POP: lambda m: m.stack.pop(),
+    pickle.GLOBAL: lambda m: m.push_name(m.line().decode(), m.line().decode()),
+    pickle.STACK_GLOBAL: _Machine.name_from_stack,
+    pickle.REDUCE: _Machine.call,
+    pickle.NEWOBJ: _Machine.call,
+    pickle.BUILD: _Machine.build,
+}
+_STEPS = [_OPCODES.get(bytes([opcode]), _Machine.refuse) for opcode in range(256)]
+
+
+def load(path: str) -> object:
+    """The pickle's value. Sets become lists, MMDetection's objects dicts, and long byte strings memory views."""
+    try:
+        with open_regular(path) as file:
+            if not os.fstat(file.fileno()).st_size:
+                raise DataError(f"{path} is an empty file.")
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise DataError(unreadable(path, error)) from None
+    refuse_other_files(data[:512], path)
+    machine = _Machine(data)
+    try:
+        return machine.run()
+    except ValueError as error:
+        cause = str(error)[:200]
+    except (EOFError, IndexError, KeyError, TypeError, AttributeError, OverflowError):
+        cause = "it ends too soon" if machine.at >= len(data) else f"it is damaged at byte {machine.at:,}"
+    raise DataError(f"{path} is not a usable proposal pickle: {cause}.")

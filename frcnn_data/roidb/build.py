@@ -2,75 +2,119 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from ..annotations import coco
-from ..annotations.read import Format, concatenate, parse_split, read_source
-from ..annotations.table import Annotations, Reading
+from ..annotations.classes import BACKGROUND, checked_classes, choose_classes
+from ..annotations.read import concatenate, read_source
+from ..annotations.reading import AnnotationSource, BoxFormat, Crowds, Format, ReaderSettings, Reading, parse_split
+from ..annotations.table import Annotations, Objects
 from ..core import store
 from ..core.errors import brief, require, require_choice, require_int, require_number
 from ..core.files import PathLike, absolute
 from ..core.report import Report, log, summarize
 from ..core.watch import Watch, digest_of
+from ..images.decode import Decoding
 from ..images.header import Exif
+from ..images.levels import Bands, Levels, checked_bands, checked_levels
+from ..images.survey import survey_levels
 from ..proposals import generate, pickles
+from ..proposals.join import join
 from ..proposals.matlab import DIALECTS, Dialect
 from ..proposals.methods import METHODS, method_named
-from ..proposals.read import join, read_path
+from ..proposals.read import read_path
 from ..proposals.table import Proposals
 from .columns import Columns, ColumnWriter, Meta
 from .db import RoiDB
-from .objects import BACKGROUND, keep_classes, write_annotations
-from .scoredb import write_proposals
+from .objects import write_annotations
+from .scoredb import Joined, Ranking, write_proposals
 
-InMemory = Any
+# Raise it with any change to what a reader makes of a file, so that stores built before are built again.
+READERS_REVISION = 2
+
+InMemory = Any  # a dict, or a pycocotools.COCO
 
 
 @dataclass(frozen=True)
-class _Source:
-    annotations: str | bytes | None
-    images: str | None
-    split: str | None
-    part: slice
-    format: Format | None
-    id_prefix: str
+class _Recipe:
+    """Everything that a store's contents depend on, but for the files that are read."""
 
-    def key(self) -> list[Any]:
-        content = digest_of([self.annotations]) if isinstance(self.annotations, bytes) else ascii(self.annotations)
-        return [content, ascii(self.images), self.split, repr(self.part), self.format, self.id_prefix]
+    sources: list[AnnotationSource]
+    proposals: list[str | Proposals]
+    reader: ReaderSettings
+    ranking: Ranking
+    masks: bool
+    min_object_area: float
+    levels: Levels | None
+    bands: Bands | None
+    mat_dialect: Dialect | None
+
+    def key(self) -> str:
+        """Every field counts, so a new setting cannot be forgotten. Data in memory counts by its digest."""
+        sources = [
+            replace(source, annotations=digest_of([source.annotations]))
+            if isinstance(source.annotations, bytes)
+            else source
+            for source in self.sources
+        ]
+        proposals = [source if isinstance(source, str) else _digest(source) for source in self.proposals]
+        return ascii([READERS_REVISION, asdict(replace(self, sources=sources, proposals=[*proposals]))])
 
 
-def _listed(value: Any) -> list[Any]:
+def _digest(table: Proposals) -> str:
+    arrays = chain.from_iterable(map(table.entry, range(len(table.keys))))
+    return digest_of(chain([ascii([table.joined_by, table.keys]).encode()], arrays))
+
+
+def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _sources(annotations: Any, **settings: Any) -> list[_Source]:
-    """Each of `settings` is one value for every source, or a list with one for each."""
-    entries = [None] * len(_listed(settings["images"])) if annotations is None else _listed(annotations)
-    if len(entries) == 1 and isinstance(settings["split"], list | tuple):
-        entries *= len(settings["split"])
+def _for_each(key: str, value: object, count: int) -> list[Any]:
+    """A setting that is one value for every source, or a list with one for each."""
+    values = _listed(value) * (1 if isinstance(value, list | tuple) else count)
+    require(len(values) == count, key, value, f"one value, or a list of {count}")
+    return values
+
+
+def _source(
+    annotations: object, images: PathLike | None, split: str | slice | None, format: Format | None, id_prefix: str
+) -> AnnotationSource:
+    require(annotations is not None or images is not None, "annotations or images", None, "given")
+    require(isinstance(images, str | os.PathLike | None), "images", images, "a folder")
+    require(isinstance(split, str | slice | None), "split", split, "a name or a slice")
+    require(isinstance(id_prefix, str), "id_prefix", id_prefix, "text")
+    if format is not None:
+        require_choice("format", format, get_args(Format))
+    content = None
+    if annotations is not None:
+        content = absolute(annotations) if isinstance(annotations, str | os.PathLike) else coco.serialize(annotations)
+    name, part = parse_split(split)
+    return AnnotationSource(content, None if images is None else absolute(images), name, part, format, id_prefix)
+
+
+def _sources(
+    annotations: object,
+    images: PathLike | Sequence[PathLike | None] | None,
+    split: str | slice | Sequence[str | slice | None] | None,
+    format: Format | Sequence[Format | None] | None,
+    id_prefix: str | Sequence[str],
+) -> list[AnnotationSource]:
+    entries = [None] * len(_listed(images)) if annotations is None else _listed(annotations)
+    if len(entries) == 1 and isinstance(split, list | tuple):
+        entries *= len(split)
     require(entries, "annotations", annotations, "at least one source")
-    for key, value in settings.items():
-        settings[key] = _listed(value) if isinstance(value, list | tuple) else [value] * len(entries)
-        require(len(settings[key]) == len(entries), key, value, f"one value, or a list of {len(entries)}")
-    sources = []
-    for entry, images, split, format, prefix in zip(entries, *settings.values(), strict=True):
-        require(entry is not None or images is not None, "annotations or images", None, "given")
-        require(isinstance(split, str | slice | None), "split", split, "a name or a slice")
-        if format is not None:
-            require_choice("format", format, get_args(Format))
-        if entry is not None:
-            entry = absolute(entry) if isinstance(entry, str | os.PathLike) else coco.serialize(entry)
-        sources.append(
-            _Source(entry, None if images is None else absolute(images), *parse_split(split), format, prefix)
-        )
-    return sources
+    settings = {"images": images, "split": split, "format": format, "id_prefix": id_prefix}
+    columns = [_for_each(key, value, len(entries)) for key, value in settings.items()]
+    return list(map(_source, entries, *columns))
 
 
-def _proposal_source(source: Any) -> str | Proposals:
+def _proposal_source(source: object) -> str | Proposals:
     if isinstance(source, str | os.PathLike):
         return source if isinstance(source, str) and source in METHODS else absolute(source)
     if not isinstance(source, Mapping):
@@ -78,29 +122,62 @@ def _proposal_source(source: Any) -> str | Proposals:
     return pickles.from_mapping(source, "proposals in memory")
 
 
-def _proposal_key(source: str | Proposals) -> str:
-    if isinstance(source, str):
-        return ascii(source)
-    return digest_of([ascii([source.joined_by, source.keys]).encode(), *source.boxes, *source.scores])
+@dataclass(frozen=True)
+class _Build:
+    """One run of a recipe, into a version of the store in `folder`."""
 
+    recipe: _Recipe
+    folder: Path
+    watch: Watch
+    report: Report
 
-def _read_proposals(
-    source: str | Proposals,
-    table: Annotations,
-    folder: Path,
-    exif: Exif,
-    dialect: Dialect | None,
-    watch: Watch,
-    report: Report,
-) -> Proposals:
-    if isinstance(source, Proposals):
-        return source
-    if source in METHODS:
-        generate.generate(folder / source, method_named(source), source, table.paths(), table.sizes, exif)
-        source = str(folder / source)
-    if generate.is_generated(source):
-        return generate.read(source, table, exif, watch, report)
-    return read_path(source, dialect, watch)
+    def _read_proposals(self, source: str | Proposals, images: Annotations, decoding: Decoding) -> Proposals:
+        if isinstance(source, Proposals):
+            return source
+        if source in METHODS:
+            generate.generate(
+                self.folder / source, method_named(source), source, images.paths(), images.sizes, decoding
+            )
+            source = str(self.folder / source)
+        if generate.is_generated(source):
+            return generate.read(source, images, decoding, self.watch, self.report)
+        return read_path(source, self.recipe.mat_dialect, self.recipe.ranking.top_n, self.watch)
+
+    def _joined_proposals(self, images: Annotations, decoding: Decoding) -> list[Joined]:
+        recipe = self.recipe
+        prefixes = [source.id_prefix for source in recipe.sources]
+        joined = []
+        for place, source in enumerate(recipe.proposals):
+            with self.report.collecting():
+                table = self._read_proposals(source, images, decoding)
+                paired = place if len(recipe.proposals) == len(recipe.sources) else None
+                joined.append(Joined(table, join(table, images, prefixes, paired, self.report)))
+        return joined
+
+    def write(self, version: Path) -> None:
+        recipe, report = self.recipe, self.report
+        readings = [Reading(source, recipe.reader, self.watch, report) for source in recipe.sources]
+        table = concatenate([read_source(reading) for reading in readings], report)
+        lists_classes = bool(table.class_names)
+        table = choose_classes(table, recipe.reader.classes, report)
+        levels = recipe.levels or survey_levels(table.paths(), recipe.bands, self.watch)
+        decoding = Decoding(recipe.reader.exif, levels, recipe.bands)
+        with ColumnWriter(version) as writer:
+            write_annotations(table, recipe.min_object_area, recipe.masks, writer, report)
+            table.objects = Objects.of()  # their shapes keep the whole annotation file in memory
+            write_proposals(self._joined_proposals(table, decoding), table, recipe.ranking, writer, report)
+            meta = Meta(
+                class_names=[BACKGROUND, *table.class_names],
+                category_ids=[None, *(table.category_ids or range(1, len(table.class_names) + 1))],
+                roots=[os.fsencode(root) for root in table.roots],
+                exif=decoding.exif,
+                levels=decoding.levels,
+                bands=decoding.bands,
+                has_masks=recipe.masks,
+                lists_classes=lists_classes,
+                findings=report.findings,
+            )
+            writer.finish(meta)
 
 
 def build_roidb(
@@ -113,92 +190,106 @@ def build_roidb(
     split: str | slice | Sequence[str | slice | None] | None = None,
     format: Format | Sequence[Format | None] | None = None,
     id_prefix: str | Sequence[str] = "",
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | Mapping[str, str] | None = None,
     masks: bool = False,
     min_object_area: float = 0.0,
     min_proposal_area: float = 0.0,
     missing_images: Literal["error", "skip"] = "error",
     missing_proposals: Literal["error", "allow"] = "error",
+    box_format: BoxFormat | None = None,
+    crowds: Crowds | None = None,
     exif: Exif = "upright",
-    voc_base: int = 1,
+    levels: tuple[float, float] | None = None,
+    bands: tuple[int, int, int] | None = None,
+    voc_base: int | None = None,
     mat_dialect: Dialect | None = None,
     _report: Report | None = None,
 ) -> RoiDB:
-    """Build the store in the folder `out`, or open it if it is current.
+    """Build a store from annotations and proposals, or open it if nothing that it was built from has changed.
 
-    Several `annotations` concatenate; `images`, `split`, `format` and `id_prefix` may then be lists too.
-    Several `proposals` merge image by image. docs/configuration.md describes each setting.
+    Args:
+        annotations: a COCO JSON file, dict or `pycocotools.COCO`; a Pascal VOC folder; a YOLO `data.yaml`,
+            `obj.data` or folder; or `{file: [class names]}`. A list of them is concatenated, and `images`,
+            `split`, `format` and `id_prefix` may then be lists too. None takes `images` as unlabelled.
+        images: the folder of the pictures, where the annotations do not say.
+        proposals: a proposal file or folder, `{image_id: (boxes [n, 4], scores [n])}`, or "selective_search" or
+            "selective_search_quality" to have them made. A list of them is merged image by image.
+        out: the store's folder.
+        top_n: how many proposals to keep for each image. None keeps all.
+        split: a name, a slice or both: "trainval", "[5000:]", "trainval[:100]".
+        format: what `annotations` is, where its path does not tell.
+        id_prefix: put before each image id, to tell sources apart.
+        classes: the names to keep, in label order; another roidb's `class_names`; or a map from old names to new,
+            which renames and merges. Objects of other classes are dropped.
+        masks: whether to keep segmentations.
+        min_object_area: objects whose clipped box is smaller, in pixels, are not trained on.
+        min_proposal_area: smaller proposals are dropped.
+        missing_images: "skip" leaves out images that are missing, or whose size cannot be read.
+        missing_proposals: "allow" accepts images that the proposals do not cover.
+        box_format: what a COCO `bbox` holds. None means "xywh", unless the boxes plainly are not.
+        crowds: "objects" trains on annotations marked `iscrowd`, and "crowds" on none. None trains only on
+            CVAT's masks, which it always marks so.
+        exif: the frame to use where the upright and the stored one both have the annotated size.
+        levels: the sample values that become black and white in images deeper than 8 bits. None measures them.
+        bands: which bands or pages of a multi-band image become red, green and blue, counted from 0.
+        voc_base: the number of the first pixel in VOC files. None means 0 for CVAT's and Label Studio's, else 1.
+        mat_dialect: how a folder of `.mat` files lists a box.
+
+    Raises:
+        DataError: for bad data. The message names the file and the cause.
+        ValueError: for a bad setting.
     """
-    top_n = None if top_n is None else require_int("top_n", top_n)
-    min_object_area = require_number("min_object_area", min_object_area)
-    min_proposal_area = require_number("min_proposal_area", min_proposal_area)
     require_choice("missing_images", missing_images, ("error", "skip"))
     require_choice("missing_proposals", missing_proposals, ("error", "allow"))
     require_choice("exif", exif, get_args(Exif))
-    require(voc_base in (0, 1), "voc_base", voc_base, "0 or 1")
-    if mat_dialect is not None:
-        require_choice("mat_dialect", mat_dialect, DIALECTS)
-    if classes is not None:
-        is_names = not isinstance(classes, str) and len(classes) and all(isinstance(name, str) for name in classes)
-        require(is_names, "classes", classes, "a list of class names")
-        classes = list(classes)
-    sources = _sources(annotations, images=images, split=split, format=format, id_prefix=id_prefix)
-    offered = [] if proposals is None else [_proposal_source(source) for source in _listed(proposals)]
-    folder, report = Path(absolute(out)), _report or Report()
+    require(voc_base in (None, 0, 1), "voc_base", voc_base, "0 or 1")
+    for key, value, choices in (
+        ("box_format", box_format, get_args(BoxFormat)),
+        ("crowds", crowds, get_args(Crowds)),
+        ("mat_dialect", mat_dialect, tuple(DIALECTS)),
+    ):
+        if value is not None:
+            require_choice(key, value, choices)
+    recipe = _Recipe(
+        sources=_sources(annotations, images, split, format, id_prefix),
+        proposals=[] if proposals is None else [_proposal_source(source) for source in _listed(proposals)],
+        reader=ReaderSettings(checked_classes(classes), box_format, crowds, voc_base, exif, missing_images == "skip"),
+        ranking=Ranking(
+            top_n=None if top_n is None else require_int("top_n", top_n),
+            min_area=require_number("min_proposal_area", min_proposal_area),
+            allow_missing=missing_proposals == "allow",
+        ),
+        masks=bool(masks),
+        min_object_area=require_number("min_object_area", min_object_area),
+        levels=checked_levels(levels),
+        bands=checked_bands(bands),
+        mat_dialect=mat_dialect,
+    )
+    folder = Path(absolute(out))
 
     def build(version: Path, watch: Watch) -> None:
-        reading = partial(Reading, masks=masks, voc_base=voc_base, exif=exif, watch=watch, report=report)
-        skip = missing_images == "skip"
-        tables = [
-            read_source(reading(s.annotations, s.images, s.split), s.format, s.part, s.id_prefix, skip) for s in sources
-        ]
-        table = concatenate(tables, report)
-        lists_classes = bool(table.class_names)
-        if classes is not None:
-            table = keep_classes(table, classes, report)
-        with ColumnWriter(version) as writer:
-            write_annotations(table, min_object_area, masks, writer, report)
-            prefixes, joined = [source.id_prefix for source in sources], []
-            for place, source in enumerate(offered):
-                with report.collecting():
-                    found = _read_proposals(source, table, folder, exif, mat_dialect, watch, report)
-                    paired = place if len(offered) == len(sources) else None
-                    joined.append((found, join(found, table, prefixes, paired, report)))
-            write_proposals(joined, table, top_n, min_proposal_area, missing_proposals == "allow", writer, report)
-            ids = table.category_ids or range(1, len(table.class_names) + 1)
-            meta = Meta(
-                class_names=[BACKGROUND, *table.class_names],
-                category_ids=[None, *ids],
-                roots=[os.fsencode(root) for root in table.roots],
-                exif=exif,
-                has_masks=bool(masks),
-                lists_classes=lists_classes,
-                findings=report.findings,
-            )
-            writer.finish(meta)
-        for what, finding in report.findings.items() if _report is None else ():
-            log.warning("%s", summarize(what, finding))
+        report = _report or Report()
+        with np.errstate(over="ignore", invalid="ignore"):  # numbers that are not finite are dropped, and counted
+            _Build(recipe, folder, watch, report).write(version)
+        if _report is None:
+            for what, finding in report.findings.items():
+                log.warning("%s", summarize(what, finding))
 
-    settings = [[source.key() for source in sources], [_proposal_key(source) for source in offered], top_n, classes]
-    settings += [
-        masks,
-        min_object_area,
-        min_proposal_area,
-        missing_images,
-        missing_proposals,
-        exif,
-        voc_base,
-        mat_dialect,
-    ]
-    return RoiDB(store.build_once(folder, settings, build, Columns))
+    return RoiDB(store.build_once(folder, recipe.key(), build, Columns))
 
 
 def open_roidb(path: PathLike, images: PathLike | Sequence[PathLike] | None = None) -> RoiDB:
-    """Open a store without its sources. `images` says where its image folders are now, one for each source."""
+    """Open a store as it is, without its sources.
+
+    Args:
+        path: the `out` that it was built with, or a copy of that folder.
+        images: where its picture folders are now, one for each source.
+    """
     columns = store.open_current(Path(absolute(path)), Columns)
     if images is None:
         return RoiDB(columns)
-    roots, count = [absolute(root) for root in _listed(images)], len(columns.roots)
+    roots = [absolute(root) for root in _listed(images)]
+    count = len(columns.roots)
     fits = len(roots) == count or (len(roots) == 1 and len(set(columns.roots)) == 1)
     require(fits, "images", images, f"{count} folders, in place of {columns.roots}")
     return RoiDB(Columns(columns.version, roots * (count // len(roots))))

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from .. import boxes
+from ..core.arrays import Sizes
 from ..core.errors import ImageError
 from ..core.report import Finding, Report
 from ..core.work import progress, spans, thread_map
-from ..images.decode import decode, frame_of
-from ..images.header import Exif, parse_header, read_image_file
+from ..images.decode import Decoding, decode, in_annotated_frame, read_samples
+from ..images.header import Header, parse_header, read_image_file
+from ..images.levels import spread_of
 from .columns import ranges_of
 from .db import RoiDB
 from .recall import size_classes
@@ -40,28 +43,46 @@ class Audit:
     quota_filled: dict[str, float] = field(default_factory=dict)
 
 
-def decode_all(paths: Sequence[str], sizes: Any, exif: Exif, report: Report) -> dict[bytes, str]:
+class _Inspected(NamedTuple):
+    content: bytes  # a hash of the file
+    is_clipped: bool
+
+
+def _is_clipped(data: bytes, header: Header, path: str, decoding: Decoding) -> bool:
+    """Whether the levels cut off more than a deep image's hot pixels."""
+    spread = spread_of(read_samples(data, header, path, decoding.bands))
+    low, high = decoding.levels or (-np.inf, np.inf)
+    return spread is not None and (spread.low < low or spread.high > high)
+
+
+def decode_all(paths: Sequence[str], sizes: Sizes | None, decoding: Decoding, report: Report) -> dict[bytes, str]:
     """Decodes every image as training would. Returns their paths by content, for finding shared ones."""
 
-    def inspect(row: int) -> bytes | ImageError:
+    def inspect(row: int) -> _Inspected | ImageError:
+        path = paths[row]
         try:
-            header = parse_header(data := read_image_file(paths[row]), paths[row])
-            frame = exif if sizes is None else frame_of(header, paths[row], tuple(sizes[row].tolist()), exif)
-            decode(data, header, paths[row], frame, shrink=8)
+            data = read_image_file(path)
+            header = parse_header(data, path)
+            if sizes is not None:
+                in_annotated_frame(decoding, header, path, tuple(sizes[row].tolist()))
+            if header.is_deep:
+                return _Inspected(xxhash.xxh3_128_digest(data), _is_clipped(data, header, path, decoding))
+            decode(data, header, path, decoding, shrink=8)
         except ImageError as error:
             return error
-        return xxhash.xxh3_128_digest(data)
+        return _Inspected(xxhash.xxh3_128_digest(data), False)
 
     by_content: dict[bytes, str] = {}
     chunks = spans(len(paths), 16)
-    results = progress(thread_map(lambda chunk: list(map(inspect, chunk)), chunks), "Decoding images", len(chunks))
-    for path, result in zip(paths, (result for chunk in results for result in chunk), strict=True):
+    parts = progress(thread_map(lambda chunk: list(map(inspect, chunk)), chunks), "Decoding images", len(chunks))
+    for path, result in zip(paths, chain.from_iterable(parts), strict=True):
         if isinstance(result, ImageError):
             report.error(str(result))
-        elif result in by_content:
-            report.count("images that are copies of another", 1, [f"{path} is {by_content[result]}"])
-        else:
-            by_content[result] = path
+            continue
+        report.count(f"images that levels={decoding.levels} clips", result.is_clipped, [path])
+        if result.content in by_content:
+            report.count("images that are copies of another", 1, [f"{path} is {by_content[result.content]}"])
+        by_content.setdefault(result.content, path)
     return by_content
 
 

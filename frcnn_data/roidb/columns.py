@@ -1,4 +1,8 @@
-"""A store's contents: flat little-endian arrays, one file each, and a JSON description of them."""
+"""A store's contents: flat little-endian arrays, one file each, and a JSON description that lists them.
+
+A reader takes a column that is not listed as absent, and ignores one that it does not know. So a release can
+add columns without a new format.
+"""
 
 import math
 import mmap
@@ -6,43 +10,82 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
-from ..core import store
-from ..core.files import sync, write_atomically
-from ..core.kernels import Array
+from ..core import locks
+from ..core.arrays import Array, Indices, Labels, Octets
+from ..core.files import open_regular, read_with_status, sync, write_atomically
+from ..core.kept import seal, unseal
 from ..core.report import Finding
-from ..core.watch import digest_of
-from ..images.header import Exif
+from ..core.store import DamagedStore
+from ..core.watch import Watch, digest_of
+from ..images.decode import Decoding
+from ..images.header import MAX_PIXELS, Exif
+from ..images.levels import Bands, Levels
+from ..images.survey import survey_levels
 
-# Each column's type and the shape of a row. An `_offsets` column has one more row than what it divides.
-LAYOUT: dict[str, tuple[str, tuple[int, ...]]] = {
-    "sizes": ("<i4", (2,)),
-    "root_rows": ("<i4", ()),
-    "ids": ("u1", ()),  # each as JSON, which keeps 7 and "7" apart
-    "id_offsets": ("<i8", ()),
-    "files": ("u1", ()),
-    "file_offsets": ("<i8", ()),
-    "offsets": ("<i8", ()),
-    "truth_counts": ("<i4", ()),
-    "boxes": ("<f4", (4,)),
-    "labels": ("<i8", ()),
-    "kinds": ("u1", ()),
-    "areas": ("<f4", ()),
-    "masks": ("u1", ()),
-    "mask_offsets": ("<i8", ()),
-    "tags": ("<i8", ()),
-    "tag_offsets": ("<i8", ()),
-    "proposals": ("<f4", (4,)),
-    "scores": ("<f4", ()),
-    "proposal_offsets": ("<i8", ()),
+
+class Column(NamedTuple):
+    """How a column is written."""
+
+    dtype: str
+    row_shape: tuple[int, ...] = ()
+    # Whether it makes the data's fingerprint. A new column must not, or older saved states would be refused.
+    is_identity: bool = False
+
+
+# An `_offsets` column has one more row than what it divides.
+LAYOUT = {
+    # By image
+    "sizes": Column("<i4", (2,), True),
+    "root_rows": Column("<i4"),
+    "ids": Column("u1", (), True),  # each as JSON, which keeps 7 and "7" apart
+    "id_offsets": Column("<i8", (), True),
+    "files": Column("u1"),
+    "file_offsets": Column("<i8"),
+    "offsets": Column("<i8", (), True),
+    "truth_counts": Column("<i4", (), True),
+    # By annotation: an image's objects, then its crowds, then its ignored objects
+    "boxes": Column("<f4", (4,), True),
+    "labels": Column("<i8", (), True),
+    "kinds": Column("u1", (), True),
+    "areas": Column("<f4", (), True),
+    "masks": Column("u1", (), True),
+    "mask_offsets": Column("<i8", (), True),
+    # Labels without boxes, and proposals
+    "tags": Column("<i8", (), True),
+    "tag_offsets": Column("<i8", (), True),
+    "proposals": Column("<f4", (4,), True),
+    "scores": Column("<f4", (), True),
+    "proposal_offsets": Column("<i8", (), True),
+    # The annotations before they were clipped or dropped by size, to score against
+    "original_offsets": Column("<i8"),
+    "original_boxes": Column("<f8", (4,)),
+    "original_areas": Column("<f8"),
+    "original_labels": Column("<i4"),
+    "original_kinds": Column("u1"),
+    "original_mask_rows": Column("<i8"),  # in `masks`; or, counted on from its last, in `dropped_masks`
+    "dropped_masks": Column("u1"),
+    "dropped_mask_offsets": Column("<i8"),
 }
-_PLACE_ONLY = ("root_rows", "files", "file_offsets")  # where the images lie is no part of the data's identity
+_FORMAT_1_COLUMNS = list(LAYOUT)[:19]
+_SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified when it is first needed, or by `check`.
+_BULK = ("proposals", "scores", "masks", "dropped_masks", *(name for name in LAYOUT if name.startswith("original")))
+
+
+class Listed(msgspec.Struct):
+    """A column as a store lists it."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    checksum: str | None  # format 1 has none
 
 
 class Meta(msgspec.Struct, kw_only=True):
@@ -50,22 +93,34 @@ class Meta(msgspec.Struct, kw_only=True):
     category_ids: list[int | str | None]
     roots: list[bytes]
     exif: Exif
+    levels: Levels | None = None
+    bands: Bands | None = None
     has_masks: bool
     lists_classes: bool  # if not, any that it has were asked for, and their ids mean nothing
     findings: dict[str, Finding]
-    rows: dict[str, int] = {}
+    columns: dict[str, Listed] = {}
     digest: str = ""
 
 
-def offsets_of(counts: Any) -> Array:
+class _Format1Meta(Meta, kw_only=True):
+    rows: dict[str, int]
+
+
+def offsets_of(counts: ArrayLike) -> Indices:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def ranges_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
+def ranges_of(offsets: Indices, rows: Indices) -> tuple[Indices, Indices]:
     """The positions that `offsets` gives to each of `rows`, joined; and for each, which of `rows` it belongs to."""
     counts = offsets[rows + 1] - offsets[rows]
     owners = np.repeat(np.arange(len(rows)), counts)
     return np.arange(len(owners)) + (offsets[rows] - offsets_of(counts)[:-1])[owners], owners
+
+
+def _identity(meta: Meta, checksums: dict[str, str]) -> str:
+    """The same for the same data, wherever its images lie and whichever release built it."""
+    parts = [bytes.fromhex(checksums[name]) for name, column in LAYOUT.items() if column.is_identity]
+    return digest_of([msgspec.json.encode([meta.class_names, meta.exif]), *parts])
 
 
 class ColumnWriter(ExitStack):
@@ -80,13 +135,15 @@ class ColumnWriter(ExitStack):
         self._hashes = {name: xxhash.xxh3_128() for name in LAYOUT}
         self._rows = dict.fromkeys(LAYOUT, 0)
 
-    def append(self, name: str, values: Any) -> None:
-        values = np.ascontiguousarray(values, LAYOUT[name][0])
-        self._files[name].write(values.data if values.size else b"")
-        self._hashes[name].update(values.reshape(-1).data)
-        self._rows[name] += len(values)
+    def append(self, name: str, values: ArrayLike) -> None:
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(values, LAYOUT[name].dtype)
+        self._files[name].write(rows.data if rows.size else b"")
+        self._hashes[name].update(rows.reshape(-1).data)
+        self._rows[name] += len(rows)
 
     def append_texts(self, name: str, texts: Iterable[bytes]) -> None:
+        """Write the column `{name}s` and its offsets."""
         texts = list(texts)
         self.append(f"{name}s", np.frombuffer(b"".join(texts), np.uint8))
         self.append(f"{name}_offsets", offsets_of([len(text) for text in texts]))
@@ -94,78 +151,168 @@ class ColumnWriter(ExitStack):
     def finish(self, meta: Meta) -> None:
         for file in self._files.values():
             sync(file)
-        hashes = [hasher.digest() for name, hasher in self._hashes.items() if name not in _PLACE_ONLY]
-        meta.rows, meta.digest = self._rows, digest_of([msgspec.json.encode([meta.class_names, meta.exif]), *hashes])
-        write_atomically(self._version / "meta.json", msgspec.json.encode(meta))
+        checksums = {name: hasher.hexdigest() for name, hasher in self._hashes.items()}
+        meta.digest = _identity(meta, checksums)
+        meta.columns = {
+            name: Listed(column.dtype, (self._rows[name], *column.row_shape), checksums[name])
+            for name, column in LAYOUT.items()
+        }
+        write_atomically(self._version / "meta.json", seal(meta))
 
 
-def _mapped(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
-    with path.open("rb") as file:
+def _damaged(path: Path, cause: str) -> DamagedStore:
+    return DamagedStore(f"{path} is damaged: {cause}. Delete {path.parent}, and build the store again.")
+
+
+def _read_meta(path: Path) -> Meta:
+    data = read_with_status(str(path))[0]
+    try:
+        if "class_names" not in msgspec.json.decode(data, type=dict[str, msgspec.Raw]):
+            return unseal(data, Meta)
+        meta = msgspec.json.decode(data, type=_Format1Meta)
+        for name in _FORMAT_1_COLUMNS:
+            meta.columns[name] = Listed(LAYOUT[name].dtype, (meta.rows[name], *LAYOUT[name].row_shape), None)
+    except (ValueError, KeyError) as error:
+        raise _damaged(path, str(error)) from None
+    return meta
+
+
+def _mapped(path: Path, listed: Listed) -> Array:
+    with open_regular(str(path)) as file:
         size = os.fstat(file.fileno()).st_size
-        if size != math.prod(shape) * np.dtype(dtype).itemsize:
-            raise store.DamagedStore(f"{path} is damaged: it has the wrong size. Build the store again.")
+        if size != math.prod(listed.shape) * np.dtype(listed.dtype).itemsize:
+            raise _damaged(path, "it has the wrong size")
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
-    return np.frombuffer(data, dtype).reshape(shape)
+    return np.frombuffer(data, listed.dtype).reshape(listed.shape)
 
 
 class Columns:
-    """One version of a store, memory-mapped. It pickles as its location."""
-
-    sizes: Array
-    root_rows: Array
-    ids: Array
-    id_offsets: Array
-    files: Array
-    file_offsets: Array
-    offsets: Array
-    truth_counts: Array
-    boxes: Array
-    labels: Array
-    kinds: Array
-    areas: Array
-    masks: Array
-    mask_offsets: Array
-    tags: Array
-    tag_offsets: Array
-    proposals: Array
-    scores: Array
-    proposal_offsets: Array
+    """One version of a store, memory-mapped and verified. It pickles as its location."""
 
     def __init__(self, version: Path, roots: Sequence[str] | None = None) -> None:
         self.version = version
-        weakref.finalize(self, store.lease(version).close)
-        try:
-            self.meta = msgspec.json.decode((version / "meta.json").read_bytes(), type=Meta)
-        except msgspec.DecodeError as error:
-            raise store.DamagedStore(f"{version / 'meta.json'} is damaged: {error}. Build the store again.") from None
-        for name, (dtype, row) in LAYOUT.items():
-            setattr(self, name, _mapped(version / f"{name}.bin", dtype, (self.meta.rows[name], *row)))
+        weakref.finalize(self, locks.lease(version))
+        self.meta = _read_meta(version / "meta.json")
         self.roots = [os.path.join(os.fsdecode(root), "") for root in roots or self.meta.roots]
+        listed = self.meta.columns
+        self._arrays = {name: _mapped(version / f"{name}.bin", listed[name]) for name in LAYOUT if name in listed}
+        self._unverified = set(self._arrays)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+        self.sizes = self._arrays["sizes"]
+        self.root_rows = self._arrays["root_rows"]
+        self.ids = self._arrays["ids"]
+        self.id_offsets = self._arrays["id_offsets"]
+        self.files = self._arrays["files"]
+        self.file_offsets = self._arrays["file_offsets"]
+        self.offsets = self._arrays["offsets"]
+        self.truth_counts = self._arrays["truth_counts"]
+        self.boxes = self._arrays["boxes"]
+        self.labels = self._arrays["labels"]
+        self.kinds = self._arrays["kinds"]
+        self.areas = self._arrays["areas"]
+        self.mask_offsets = self._arrays["mask_offsets"]
+        self.tags = self._arrays["tags"]
+        self.tag_offsets = self._arrays["tag_offsets"]
+        self.proposals = self._arrays["proposals"]
+        self.scores = self._arrays["scores"]
+        self.proposal_offsets = self._arrays["proposal_offsets"]
+
+        if not isinstance(self.meta, _Format1Meta):
+            for name, array in self._arrays.items():
+                if name not in _BULK or array.nbytes <= _SMALL:
+                    self.column(name)
+        elif sum(array.nbytes for array in self._arrays.values()) <= 4 * _SMALL:
+            self.verify()
+        if isinstance(self.meta, _Format1Meta):
+            self._check_indices()
+
+    def __reduce__(self) -> tuple[object, ...]:
         return Columns, (self.version, self.roots)
 
-    def image_id(self, row: int) -> Any:
-        return msgspec.json.decode(self.ids.data[self.id_offsets[row] : self.id_offsets[row + 1]])
+    def has(self, name: str) -> bool:
+        return name in self._arrays
+
+    def column(self, name: str) -> Array:
+        """Any column that the store `has`, verified against its checksum."""
+        if name in self._unverified:
+            if self.meta.columns[name].checksum not in (None, self._checksum(name)):
+                raise _damaged(self.version / f"{name}.bin", "its checksum differs")
+            self._unverified.discard(name)
+        return self._arrays[name]
+
+    def _checksum(self, name: str) -> str:
+        return xxhash.xxh3_128_hexdigest(self._arrays[name].reshape(-1).data)
+
+    def verify(self) -> None:
+        """Read every byte, and raise `DamagedStore` if one has changed."""
+        if not isinstance(self.meta, _Format1Meta):
+            for name in self._arrays:
+                self.column(name)
+        elif _identity(self.meta, {name: self._checksum(name) for name in self._arrays}) != self.meta.digest:
+            raise _damaged(self.version / "meta.json", "its checksum differs from the columns'")
+
+    def _check_indices(self) -> None:
+        """Format 1 has one checksum over gigabytes, so what kernels index by is checked by its values instead."""
+
+        def divides(offsets: Indices, rows: int, total: int) -> bool:
+            return (
+                len(offsets) == rows + 1 and offsets[0] == 0 and offsets[-1] == total and all_within(np.diff(offsets))
+            )
+
+        def all_within(values: Array, least: int = 0, most: Array | int = 2**62) -> bool:
+            return bool(((values >= least) & (values <= most)).all())
+
+        images, annotations, classes = len(self.sizes), len(self.boxes), len(self.meta.class_names) - 1
+        is_sound = (
+            divides(self.offsets, images, annotations)
+            and divides(self.id_offsets, images, len(self.ids))
+            and divides(self.file_offsets, images, len(self.files))
+            and divides(self.tag_offsets, images, len(self.tags))
+            and divides(self.proposal_offsets, images, len(self.proposals))
+            and divides(self.mask_offsets, annotations * self.meta.has_masks, len(self._arrays["masks"]))
+            and all_within(self.truth_counts, 0, np.diff(self.offsets))
+            and all_within(self.labels, 1, classes)
+            and all_within(self.tags, 1, classes)
+            and all_within(self.root_rows, 0, len(self.roots) - 1)
+            and all_within(self.sizes, 1, MAX_PIXELS)
+            and np.count_nonzero(self.kinds == 0) == self.truth_counts.sum()
+        )
+        if not is_sound:
+            raise _damaged(self.version / "meta.json", "its columns do not fit together")
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        levels = self.meta.levels
+        if isinstance(self.meta, _Format1Meta):  # which recorded none
+            levels = survey_levels([self.path(row) for row in range(len(self.sizes))], None, Watch())
+        return Decoding(self.meta.exif, levels, self.meta.bands)
+
+    def image_id(self, row: int) -> int | str:
+        text = self.ids.data[self.id_offsets[row] : self.id_offsets[row + 1]]
+        return msgspec.json.decode(text)
 
     def file(self, row: int) -> str:
         return os.fsdecode(self.files[self.file_offsets[row] : self.file_offsets[row + 1]].tobytes())
 
     def path(self, row: int) -> str:
         file = self.file(row)
-        return file if file[0] == "/" or file[1:2] == ":" else str(self.roots[self.root_rows[row]]) + file
+        return file if os.path.isabs(file) else self.roots[self.root_rows[row]] + file
 
     def annotated(self, row: int) -> slice:
+        """An image's rows in the columns by annotation."""
         return slice(self.offsets[row], self.offsets[row + 1])
 
     def proposed(self, row: int) -> slice:
+        """An image's rows in `proposals` and `scores`."""
         return slice(self.proposal_offsets[row], self.proposal_offsets[row + 1])
 
-    def mask(self, annotation: int) -> Array:
-        return self.masks[self.mask_offsets[annotation] : self.mask_offsets[annotation + 1]]
+    def mask(self, annotation: int) -> Octets:
+        """Its run lengths, which are empty if it has no mask."""
+        return self.column("masks")[self.mask_offsets[annotation] : self.mask_offsets[annotation + 1]]
 
-    def image_labels(self, row: int) -> Array:
+    def image_tags(self, row: int) -> Labels:
+        return self.tags[self.tag_offsets[row] : self.tag_offsets[row + 1]]
+
+    def image_labels(self, row: int) -> Labels:
         """The classes that an image is known to show, with or without a box."""
-        return np.union1d(
-            self.labels[self.annotated(row)], self.tags[self.tag_offsets[row] : self.tag_offsets[row + 1]]
-        )
+        return np.union1d(self.labels[self.annotated(row)], self.image_tags(row))

@@ -5,18 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 import numpy as np
 
 from ..boxes import CROWD, IGNORED, OBJECT
-from ..core import seeds
-from ..core.errors import require, require_number
-from ..core.files import PathLike
-from ..core.kernels import Array
+from ..core import copies, seeds, store
+from ..core.arrays import Array, Indices
+from ..core.copies import SplitBy
+from ..core.errors import require, require_choice, require_number
+from ..core.files import PathLike, refuse_to_replace
+from ..core.kept import kept
 from ..core.report import Finding
 from ..core.watch import digest_of
+from ..images.levels import Levels
 from ..proposals import pickles
+from ..proposals.table import Entry
 from .columns import Columns
 from .export import coco_dataset
 from .stats import BoxStats, stats_from, target_moments
@@ -100,6 +104,16 @@ class RoiDB:
         return dict(self.columns.meta.findings)
 
     @property
+    def levels(self) -> Levels | None:
+        """The sample values that become black and white in images deeper than 8 bits. None if none was found."""
+        return self.columns.decoding.levels
+
+    @property
+    def paths(self) -> list[str]:
+        """Each image's file."""
+        return [self.columns.path(row) for row in self.rows]
+
+    @property
     def scoredb(self) -> ScoreDB:
         return ScoreDB(self)
 
@@ -151,11 +165,38 @@ class RoiDB:
             image_labels=columns.image_labels(row),
         )
 
-    def split(self, ratio: float, seed: int = 0) -> tuple["RoiDB", "RoiDB"]:
-        """A seeded `floor(ratio * n)` of the images, and the rest, each in their stored order."""
-        count = seeds.share(ratio, len(self))
-        order = seeds.permutation(seeds.checked(seed), len(self))
-        return self[np.sort(order[:count])], self[np.sort(order[count:])]
+    def split(self, ratio: float, seed: int = 0, *, by: SplitBy = "id") -> tuple["RoiDB", "RoiDB"]:
+        """A seeded `floor(ratio * n)` of the images, and the rest, each in their stored order.
+
+        Copies of a file stay on one side, as do Roboflow's augmented copies, so the count may fall a little short.
+        Images are ranked by a hash of `seed` and their id, so nearly all keep their side when others come or go.
+
+        `by="position"` shuffles positions instead, and heeds neither. It resumes a run that 0.1.0 split.
+        """
+        require_choice("by", by, get_args(SplitBy))
+        if by == "position":
+            is_first = np.zeros(len(self), bool)
+            is_first[seeds.permutation(seeds.checked(seed), len(self))[: seeds.share(ratio, len(self))]] = True
+        else:
+            ids = [str(self.columns.image_id(row)) for row in self.rows]
+            is_first = copies.split_by_name(ids, self._copy_groups()[self.rows], ratio, seed, str(self.path))
+        return self[np.flatnonzero(is_first)], self[np.flatnonzero(~is_first)]
+
+    def whole_store(self) -> "RoiDB":
+        """Every image of the store that this is a view of."""
+        return RoiDB(self.columns)
+
+    def _copy_groups(self) -> Indices:
+        """For every image of the store. The answer is kept there, unless some file could not be compared."""
+        whole = self.whole_store()
+        path = self.columns.version / "copies.json"
+        found = kept(path, copies.Copies, lambda: copies.find_copies(whole.paths), lambda found: found.is_complete)
+        return copies.groups_of(found, len(whole))
+
+    def input_files(self) -> Iterator[str]:
+        """The store's own files, its images, and every file that it was built from."""
+        yield from store.files_read(self.columns.version)
+        yield from self.whole_store().paths
 
     def box_stats(self, fg_iou: float = 0.5, flip: float = 0.5, per_class: bool = False) -> BoxStats:
         """Over every foreground candidate of every image, of which `flip` are mirrored. Computed once a store."""
@@ -183,12 +224,20 @@ class RoiDB:
         return ids if len({type(id) for id in ids[1:]}) < 2 else [None, *map(str, ids[1:])]
 
     def to_coco(self) -> Any:
-        """A `pycocotools.COCO` to score against. Ignored objects become crowds, which is all that it knows."""
+        """A `pycocotools.COCO` to score against, with the boxes and areas of the original file.
+
+        Clipping and drops by size are undone. Ignored objects become crowds, which is all that it knows.
+        """
         image_ids = [self.coco_image_id(index) for index in range(len(self))]
         return coco_dataset(self.columns, self.rows, image_ids, self.coco_category_ids)
 
     def save_proposals(self, path: PathLike) -> None:
-        """Write the proposals as detectron2 reads them."""
+        """Write the proposals as a pickle that detectron2 reads in the same order. It never replaces an input."""
+        refuse_to_replace(path, self.input_files())
         columns = self.columns
-        spans = ((row, columns.proposed(row)) for row in self.rows)
-        pickles.write(path, ((columns.image_id(row), columns.proposals[at], columns.scores[at]) for row, at in spans))
+
+        def entry(index: int) -> Entry:
+            proposed = columns.proposed(self.rows[index])
+            return Entry(columns.proposals[proposed], columns.scores[proposed])
+
+        pickles.write(path, [columns.image_id(row) for row in self.rows], entry)

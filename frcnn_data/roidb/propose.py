@@ -23,7 +23,7 @@ def generate_proposals(
     """Write proposals for each image that `out` lacks, and return how many those were.
 
     `method` is a built-in's name, or a function from RGB uint8 [H, W, 3] to boxes [n, 4] and scores [n]. A
-    function needs a `name` that changes whenever its results would: finished images are kept on that word.
+    function needs a `name` that changes whenever its results would: results are cached by it.
     It is called from `threads` threads. Under `torchrun`, `shard` and `shards` default to rank and world size.
     """
     if isinstance(method, str):
@@ -40,4 +40,4 @@ def generate_proposals(
     columns, folder = roidb.columns, Path(absolute(out))
     rows = roidb.rows[shard::shards]
     paths = [columns.path(row) for row in rows]
-    return generate(folder, method, str(name), paths, columns.sizes[rows], columns.meta.exif, threads)
+    return generate(folder, method, str(name), paths, columns.sizes[rows], columns.decoding, threads)

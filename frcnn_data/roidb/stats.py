@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from filelock import FileLock
 
 from .. import boxes
-from ..core.errors import require
-from ..core.files import write_atomically
+from ..core.errors import brief, require
+from ..core.kept import kept
 from ..core.kernels import Array
+from ..core.nested import as_numpy
 from ..core.report import log
 from ..core.work import progress, spans, thread_map
 from .columns import Columns
@@ -22,13 +22,7 @@ Linear = TypeVar("Linear")
 USUAL_STD = (0.1, 0.1, 0.2, 0.2)
 MAX_LOG_GROWTH = math.log(1000 / 16)  # as in Detectron and torchvision
 _NO_SPREAD = 1e-4
-
-
-def as_numpy(values: Any) -> Array:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() else values
-    return np.asarray(values)
+_Moments = list[list[list[float]]]
 
 
 class BoxStats:
@@ -38,7 +32,10 @@ class BoxStats:
     """
 
     def __init__(self, mean: Any, std: Any) -> None:
-        self.mean, self.std = np.array(mean, np.float64), np.array(std, np.float64)
+        try:
+            self.mean, self.std = np.array(mean, np.float64), np.array(std, np.float64)
+        except (TypeError, ValueError):
+            raise ValueError(f"mean and std must be lists of numbers, not {brief(mean)} and {brief(std)}.") from None
         shaped = self.mean.shape == self.std.shape and self.mean.shape[-1:] == (4,) and self.mean.ndim <= 2
         require(shaped and np.isfinite(self.mean).all(), "mean", mean, "finite, and of std's shape: [4] or [K + 1, 4]")
         require(np.isfinite(self.std).all() and (self.std > 0).all(), "std", std, "positive")
@@ -147,19 +144,17 @@ def target_moments(columns: Columns, rows: Array, rows_key: str, fg_iou: float) 
     They are kept beside the store's arrays, and serve every flip rate and both modes.
     """
     path = columns.version / f"moments-{rows_key}-{fg_iou!r}.json"
+    with suppress(OSError, ValueError):  # format 1 kept the bare numbers
+        bare = msgspec.json.decode(path.read_bytes(), type=_Moments)
+        return np.reshape(bare, (len(columns.meta.class_names), 3, 4)), False
+    gathered = []
 
-    def kept() -> Array | None:
-        with suppress(OSError, ValueError):
-            return np.array(msgspec.json.decode(path.read_bytes())).reshape(len(columns.meta.class_names), 3, 4)
-        return None
+    def gather() -> _Moments:
+        gathered.append(_gather_moments(columns, rows, fg_iou))
+        return gathered[0].tolist()
 
-    moments, is_new = kept(), False
-    if moments is None:
-        with suppress(OSError), FileLock(path.with_suffix(".lock")):  # a read-only store keeps nothing
-            if (moments := kept()) is None:
-                moments, is_new = _gather_moments(columns, rows, fg_iou), True
-                write_atomically(path, msgspec.json.encode(moments.tolist()))
-    return (_gather_moments(columns, rows, fg_iou), True) if moments is None else (moments, is_new)
+    moments = kept(path, _Moments, gather)
+    return np.array(moments), bool(gathered)
 
 
 def stats_from(moments: Array, flip: float, per_class: bool, warn: bool) -> BoxStats:

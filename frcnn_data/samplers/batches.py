@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.errors import require
-from ..core.nested import Batch
+from ..core.nested import Batch, as_numpy
 from ..images import masks
 from ..images.normalize import Normalize
 from ..images.window import Window
-from ..roidb.stats import as_numpy
 
 if TYPE_CHECKING:
     from torch import Tensor

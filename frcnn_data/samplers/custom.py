@@ -107,6 +107,7 @@ def through_torchvision(transform: Any, sample: Sample, rng: np.random.Generator
     """All boxes go in as one set, labelled by row, so that transforms which drop some leave the rest known."""
     import torch
     from torchvision import tv_tensors
+    from torchvision.transforms.v2.functional import convert_bounding_box_format
 
     groups = sample.gt_boxes, sample.proposals, sample.crowd_boxes, sample.ignored_boxes
     boxes, starts = torch.from_numpy(np.concatenate(groups)), np.cumsum([0, *map(len, groups)])
@@ -119,7 +120,7 @@ def through_torchvision(transform: Any, sample: Sample, rng: np.random.Generator
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         image, target = transform(tv_tensors.Image(torch.from_numpy(sample.image).permute(2, 0, 1)), target)
-    rows, moved = target["labels"].numpy(), target["boxes"].numpy()
+    rows, moved = target["labels"].numpy(), convert_bounding_box_format(target["boxes"], new_format="XYXY").numpy()
     group = starts.searchsorted(rows, "right") - 1
     truths, masks = rows[group == 0], None
     if sample.gt_masks is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
+from types import EllipsisType
 from typing import Any, TypeVar, get_args
 
 from ..core import seeds, stages
@@ -39,7 +40,7 @@ class Framing:
         self,
         roidb: RoiDB,
         scales: int | Sequence[int] | None,
-        max_size: int | None,
+        max_size: int | EllipsisType | None,
         flip: float,
         pad_multiple: int,
         normalize: Normalization,
@@ -48,8 +49,11 @@ class Framing:
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
         self.roidb = roidb
+        self.decoding = roidb.columns.decoding
         self.scales = tuple(require_int("scales", scale) for scale in several(scales))
         require(self.scales or scales is None, "scales", scales, "at least one size, or None")
+        if max_size is ...:
+            max_size = MAX_SIZE if self.scales else None
         self.max_size = None if max_size is None else require_int("max_size", max_size)
         self.flip, self.pad_multiple = require_number("flip", flip, 0, 1), require_int("pad_multiple", pad_multiple)
         self.normalize = normalization(normalize)
@@ -73,16 +77,19 @@ class Framing:
             "max_size": square or self.max_size,
             "pad_multiple": self.pad_multiple,
             "normalize": self.normalize and described(asdict(self.normalize)),
+            "levels": described(self.decoding.levels),
+            "bands": described(self.decoding.bands),
         }
 
     def fingerprint(self) -> dict[str, Any]:
         names = "scales", "max_size", "flip", "pad_multiple", "normalize", "augment", "targets"
         settings = {name: described(getattr(self, name)) for name in names}
+        settings |= {"levels": described(self.decoding.levels), "bands": described(self.decoding.bands)}
         return {"data": self.roidb.fingerprint, "images": len(self.roidb), **settings}
 
     def scene(self, draw: Draw) -> Scene:
         """With its boxes where they will be in the batch."""
-        scene = Scene(self.roidb, draw.row)
+        scene = Scene(self.roidb, draw.row, self.decoding)
         for number, step in enumerate(self.augment):
             seed = seeds.derive(draw.seed, AUGMENT, number)
             if isinstance(step, Builtin):
@@ -90,7 +97,7 @@ class Framing:
             else:
                 function = partial(custom.through_torchvision, step) if custom.is_torchvision(step) else step
                 custom.apply_function(function, scene, seed, bool(self.targets))
-                stages.lap("augment")
+                stages.charge("augment")
         scale_draw, flip_draw = seeds.uniforms(draw.seed, 2).tolist()
         if not scene.square:
             width, height = scene.window.width * scene.stretch**0.5, scene.window.height / scene.stretch**0.5
@@ -126,10 +133,10 @@ class Framing:
         if InstanceMasks() in self.targets:
             fields["gt_masks"] = [scene.whole_masks() for scene in scenes]
         placements = [window.placement() for window in windows]
-        stages.lap("sample")
+        stages.charge("sample")
         for slot, scene in enumerate(scenes):
             picture = scene.read()
-            stages.lap("decode")
+            stages.charge("decode")
             canvas.paint(slot, picture, placements[slot])
-            stages.lap("resize")
+            stages.charge("resize")
         return fields

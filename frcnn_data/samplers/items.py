@@ -77,6 +77,7 @@ class ItemSampler(ABC):
     def _indices(self, seed: int, start: int, count: int) -> Array: ...
 
     def plan(self, seed: int, epoch: int, step: int) -> Draws:
+        seed = seeds.signed(seed)
         start, count = self._span(epoch, step)
         delivered = (step + 1) * self.batch_size if self.drop_last else start + count - epoch * self.epoch_size
         return Draws(

@@ -94,6 +94,7 @@ class PatchSampler:
         return -(-self.epoch_size // self.batch_size)
 
     def plan(self, seed: int, epoch: int, step: int) -> Draws:
+        seed = seeds.signed(seed)
         position, count = (
             epoch * self.train * self.steps(0) + step,
             min(self.batch_size, self.epoch_size - step * self.batch_size),
@@ -150,14 +151,14 @@ class PatchSampler:
         windows = Window(xs - side / 2 * steps, ys - side / 2 * steps, steps, steps, side, side).flipped(flipped)
         placements = windows.placements(count, (0, 0, *columns.sizes[rows].T))
         canvas = Canvas(allocate, (count, 3, side, side), self.normalize, MID_GREY)
-        stages.lap("sample")
+        stages.charge("sample")
         for slot, row in enumerate(rows):
             picture = read_annotated(
-                columns.path(row), tuple(columns.sizes[row].tolist()), columns.meta.exif, steps[slot]
+                columns.path(row), tuple(columns.sizes[row].tolist()), columns.decoding, steps[slot]
             )
-            stages.lap("decode")
+            stages.charge("decode")
             canvas.paint(slot, picture, placements[slot : slot + 1])
-            stages.lap("resize")
+            stages.charge("resize")
         is_positive = draws.rows[:, None] != _NEGATIVE
         if head == "mask":
             is_positive = np.empty((count, self.mask_size, self.mask_size), bool)
@@ -169,7 +170,7 @@ class PatchSampler:
                 is_positive[slot] = masks.cut(
                     bitmap, Window._make([*(field[slot] for field in inner[:4]), *inner[4:]]), 1
                 )[0]
-            stages.lap("masks")
+            stages.charge("masks")
         return PatchBatch(
             inputs=canvas,
             labels=np.where(is_positive, np.float32(1), np.float32(-1)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import seeds
 from ..core.errors import DataError, require, require_int
-from ..core.naming import described
+from ..core.naming import described_settings
 from ..images.canvas import Allocate
 from ..images.normalize import Normalization
 from ..roidb.db import RoiDB
@@ -67,13 +67,15 @@ class ProposalSampler:
         self._framing = Framing(
             roidb,
             setting("scales", scales, framing.SCALES),
-            setting("max_size", max_size, framing.MAX_SIZE),
+            max_size if scales is None else setting("max_size", max_size, ...),
             setting("flip", flip, framing.FLIP if train else 0),
             setting("pad_multiple", pad_multiple, framing.PAD_MULTIPLE),
             setting("normalize", normalize, framing.NORMALIZE),
             augment,
             targets,
         )
+        if model.get("levels"):
+            self._framing.decoding = self._framing.decoding._replace(levels=tuple(model["levels"]))
         self.roidb, self.batch_size, self.train = roidb, require_int("images_per_batch", images_per_batch), bool(train)
         self.not_on_threads = self._framing.not_on_threads
         self.box_stats = BoxStats.from_dict(model["box_stats"]) if "box_stats" in model else None
@@ -87,7 +89,7 @@ class ProposalSampler:
         self._passes = (
             Passes(roidb, _trainable(roidb, keep_empty), self.batch_size, order, steps_per_epoch) if train else None
         )
-        self.fingerprint = self._framing.fingerprint() | described(
+        self.fingerprint = self._framing.fingerprint() | described_settings(
             {
                 "sampler": "ProposalSampler",
                 "train": self.train,
@@ -106,6 +108,7 @@ class ProposalSampler:
         return self._passes.steps if self._passes else -(-len(self.roidb) // self.batch_size)
 
     def plan(self, seed: int, epoch: int, step: int) -> list[Draw]:
+        seed = seeds.signed(seed)
         if self._passes:
             return self._passes.plan(seed, epoch, step)
         indices = range(len(self.roidb))[step * self.batch_size : (step + 1) * self.batch_size]

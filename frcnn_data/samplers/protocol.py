@@ -1,12 +1,16 @@
 """What the loader asks of a sampler, and the items that this package's samplers plan."""
 
+import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeVar, overload
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
-from ..core.kernels import Array
+from ..core.arrays import Indices, Seeds
+from ..core.documents import to_json
+from ..core.errors import require
 from ..images.canvas import Allocate
 
 Item = TypeVar("Item")
@@ -16,18 +20,102 @@ ORDER, ITEMS, HEAD = range(3)  # streams of a loader's seed
 
 
 class Sampler(Protocol[Item, Made]):
-    """A batch is a pure function of the seed, the epoch and the step. docs/samplers.md lists the optional parts."""
+    """What `Loader` runs. A batch is a pure function of the seed, the epoch and the step.
+
+    Threads call all three methods at once and ahead of time. A sampler may also have any of `train`, `batch_size`,
+    `not_on_threads` and `redraw`, which docs/samplers.md describes.
+    """
 
     @property
     def fingerprint(self) -> Mapping[str, object]:
         """Plain JSON that a saved loader state must agree with."""
 
-    def steps(self, epoch: int) -> int: ...
+    def steps(self, epoch: int) -> int:
+        """How many batches the epoch has."""
 
+    def plan(self, seed: int, epoch: int, step: int) -> Sequence[Item]:
+        """The items of the whole batch, over all ranks. The loader gives each rank its share."""
+
+    def make(self, items: Sequence[Item], allocate: Allocate) -> Made:
+        """One batch. Its arrays arrive as tensors. `allocate` is like `np.empty`, with recycled or pinned memory."""
+
+
+class BaseSampler(ABC, Generic[Item, Made]):
+    """A `Sampler` that has all the optional parts too. The loader runs only these."""
+
+    fingerprint: Mapping[str, object]
+    train = True  # if not, ranks take whole batches in turn
+    batch_size: int | None = None  # what the world size must divide; None means the first plan's length
+    not_on_threads: str | None = None  # a reason to refuse threads
+    _fixed: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def steps(self, epoch: int) -> int:
+        """How many batches the epoch has."""
+
+    @abstractmethod
     def plan(self, seed: int, epoch: int, step: int) -> Sequence[Item]:
         """The items of the whole batch, over all ranks."""
 
-    def make(self, items: Sequence[Item], allocate: Allocate) -> Made: ...
+    @abstractmethod
+    def make(self, items: Sequence[Item], allocate: Allocate) -> Made:
+        """The batch of `items`, with NumPy arrays where the loader will deliver tensors."""
+
+    def redraw(self, item: Item, attempt: int) -> Item | None:
+        """The item to try in place of an unreadable one. None lets the loader draw one from a random step."""
+        return None
+
+    def _fix_settings(self, kind: type) -> None:
+        """End the constructor of `kind`. Assigning to a setting afterwards would do nothing, so it raises."""
+        self._fixed = frozenset([*inspect.signature(kind).parameters, "batch_size"])
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._fixed:
+            raise AttributeError(f"{name} cannot be changed once a sampler is made. Make another sampler with it.")
+        super().__setattr__(name, value)
+
+
+class _Adapted(BaseSampler[Item, Made]):
+    """A user's plain class, with defaults for the optional parts that it lacks."""
+
+    def __init__(self, sampler: Sampler[Item, Made]) -> None:
+        self._sampler = sampler
+        self.fingerprint = sampler.fingerprint
+        self.train = bool(getattr(sampler, "train", self.train))
+        self.batch_size = getattr(sampler, "batch_size", self.batch_size)
+        self.not_on_threads = getattr(sampler, "not_on_threads", self.not_on_threads)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Adapted) and other._sampler is self._sampler
+
+    def steps(self, epoch: int) -> int:
+        return self._sampler.steps(epoch)
+
+    def plan(self, seed: int, epoch: int, step: int) -> Sequence[Item]:
+        return self._sampler.plan(seed, epoch, step)
+
+    def make(self, items: Sequence[Item], allocate: Allocate) -> Made:
+        return self._sampler.make(items, allocate)
+
+    def redraw(self, item: Item, attempt: int) -> Item | None:
+        return self._sampler.redraw(item, attempt) if hasattr(self._sampler, "redraw") else None
+
+
+def adapted(sampler: Sampler[Item, Made]) -> BaseSampler[Item, Made]:
+    """`sampler` with every optional part. One that lacks a required part is a ValueError."""
+    if isinstance(sampler, BaseSampler):
+        return sampler
+    is_sampler = all(hasattr(sampler, name) for name in ("steps", "plan", "make"))
+    require(is_sampler, "sampler", sampler, "a sampler, such as RoiSampler(roidb)")
+    fingerprint = getattr(sampler, "fingerprint", None)
+    require(
+        isinstance(fingerprint, Mapping), "sampler.fingerprint", fingerprint, "a dict of its settings, for checkpoints"
+    )
+    try:
+        to_json(dict(sampler.fingerprint))
+    except TypeError as error:
+        raise ValueError(f"sampler.fingerprint must be plain JSON, but {error}.") from None
+    return _Adapted(sampler)
 
 
 class Draw(NamedTuple):
@@ -42,8 +130,8 @@ class Draw(NamedTuple):
 class Draws(Sequence[Draw]):
     """Many `Draw`s as arrays, for batches of hundreds of small items."""
 
-    rows: Array
-    seeds: Array
+    rows: Indices
+    seeds: Seeds
     shared: Any = 0
 
     @classmethod

@@ -1,6 +1,7 @@
 """`RoiSampler`: Fast R-CNN's training minibatches."""
 
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .. import boxes
 from ..core import seeds, stages
 from ..core.errors import DataError, require, require_int
-from ..core.naming import described
+from ..core.naming import described_settings
 from ..core.report import log, summarize
 from ..core.watch import digest_of
 from ..images.canvas import Allocate
@@ -41,7 +42,9 @@ def _box_stats(setting: Any, roidb: RoiDB, fg_iou: float, flip: float) -> BoxSta
 def nothing_to_train_on(roidb: RoiDB) -> DataError:
     columns = roidb.columns
     others = int(np.diff(columns.offsets)[roidb.rows].sum())
-    cause = f"their {others:,} annotations are all crowds or ignored" if others else "none has an object"
+    cause = "none has an object"
+    if others:
+        cause = f"their {others:,} annotations are all crowds or ignored. To train on crowds, set crowds='objects'"
     notes = "".join(f" {summarize(what, found)}." for what, found in roidb.findings.items() if "dropped" in what)
     return DataError(f"{roidb.path}: none of the {len(roidb):,} images can be trained on: {cause}.{notes}")
 
@@ -59,7 +62,7 @@ class RoiSampler:
         fg_iou: float = 0.5,
         bg_iou: tuple[float, float] = (0.1, 0.5),
         scales: int | Sequence[int] | None = framing.SCALES,
-        max_size: int | None = framing.MAX_SIZE,
+        max_size: int | EllipsisType | None = ...,
         flip: float = framing.FLIP,
         pad_multiple: int = framing.PAD_MULTIPLE,
         normalize: Normalization = framing.NORMALIZE,
@@ -84,7 +87,7 @@ class RoiSampler:
         self._passes = Passes(roidb, trainable, self.batch_size, order, steps_per_epoch)
         self.box_stats = _box_stats(box_stats, roidb, fg_iou, flip)
         self._tables, self._label_count = self.box_stats.tables, len(roidb.class_names)
-        self.fingerprint = self._framing.fingerprint() | described(
+        self.fingerprint = self._framing.fingerprint() | described_settings(
             {
                 "sampler": "RoiSampler",
                 "images_per_batch": images_per_batch,
@@ -109,6 +112,7 @@ class RoiSampler:
         return self._passes.steps
 
     def plan(self, seed: int, epoch: int, step: int) -> list[Draw]:
+        seed = seeds.signed(seed)
         heads = len(self._picker.thresholds)
         head = seeds.derive(seed, HEAD, epoch * self._passes.steps + step) % heads if heads > 1 else 0
         return self._passes.plan(seed, epoch, step, head)
@@ -137,9 +141,9 @@ class RoiSampler:
             boxes.write_rois(slot, rows, foreground, candidates, (best, matched), self._tables, out, start)
             start += len(rows)
         if self._masks:
-            stages.lap("sample")
+            stages.charge("sample")
             fields |= self._mask_fields(self._masks, scenes, fields)
-            stages.lap("masks")
+            stages.charge("masks")
         fields |= self._framing.fields(scenes, allocate)
         return RoiBatch(**fields, roi_counts=counts, head=head, label_count=self._label_count)
 

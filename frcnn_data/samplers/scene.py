@@ -7,7 +7,7 @@ import numpy as np
 from ..boxes import OBJECT
 from ..core.kernels import Array
 from ..images import masks
-from ..images.decode import Picture, read_annotated
+from ..images.decode import Decoding, Picture, read_annotated
 from ..images.window import Window
 from ..roidb.db import RoiDB
 
@@ -17,7 +17,8 @@ _LEAST_SIDE = 1.0  # of what a crop leaves of a box
 class Scene:
     """Boxes are in the source's coordinates until `settle` moves them through `window`."""
 
-    def __init__(self, roidb: RoiDB, index: int) -> None:
+    def __init__(self, roidb: RoiDB, index: int, decoding: Decoding) -> None:
+        self.decoding = decoding
         columns, row = roidb.columns, roidb.rows[index]
         annotated, proposed = columns.annotated(row), columns.proposed(row)
         self.columns, self.index, self.row = columns, index, row
@@ -56,9 +57,7 @@ class Scene:
 
     def read(self) -> Picture:
         columns = self.columns
-        picture = self.picture or read_annotated(
-            columns.path(self.row), self.size, columns.meta.exif, self.window.shrink
-        )
+        picture = self.picture or read_annotated(columns.path(self.row), self.size, self.decoding, self.window.shrink)
         for change in self.recolour:
             picture = picture._replace(pixels=change(picture.pixels))
         return picture

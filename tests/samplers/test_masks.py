@@ -112,7 +112,12 @@ def test_classes_are_drawn_uniformly_and_small_objects_never(build):
     def square(side, category, **extra):
         return {"bbox": [0, 0, side, side], "segmentation": [[0, 0, side, side]], "category_id": category, **extra}
 
-    objects = [square(20, 1)] * 9 + [square(20, 2), square(9, 2), square(20, 2, area=50), square(30, 2, iscrowd=1)]
+    objects = [square(20 + n, 1) for n in range(9)] + [
+        square(20, 2),
+        square(9, 2),
+        square(20, 2, area=50),
+        square(30, 2, iscrowd=1),
+    ]
     roidb = build(coco_of(*objects, categories=[{"id": 1}, {"id": 2}]), masks=True)
     counts = Counter(
         row for batch in batches(fd.PatchSampler(roidb, 100, 400, 0, input_size=8)) for row in batch.objects

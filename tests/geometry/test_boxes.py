@@ -107,7 +107,7 @@ def test_a_read_only_store_computes_statistics_in_memory(roidb, sources, tmp_pat
         raise PermissionError
 
     own = fd.build_roidb(**sources, out=tmp_path)
-    monkeypatch.setattr("frcnn_data.roidb.stats.FileLock", refuse)
+    monkeypatch.setattr("frcnn_data.core.locks.FileLock", refuse)
     stats = own.box_stats()
     assert not list(tmp_path.glob("*/moments*"))
     monkeypatch.undo()

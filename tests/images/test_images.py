@@ -6,34 +6,20 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from scipy import ndimage
-from support import batches, coco_of
+from support import NOISE, batches, coco_of, encoded, turned
 from torchvision.transforms.v2 import functional
 
 import frcnn_data as fd
 from frcnn_data.images.canvas import render
-from frcnn_data.images.decode import Picture, read_annotated
+from frcnn_data.images.decode import Decoding, Picture, read_annotated
 from frcnn_data.images.window import Window
-
-NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
-
-
-def encoded(image, format="JPEG", **options):
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    image.save(buffer := io.BytesIO(), format, **options)
-    return buffer.getvalue()
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[274] = orientation
-    return exif
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(data, size=(128, 96), exif="upright"):
         (tmp_path / "a.jpg").write_bytes(data)
-        return read_annotated(str(tmp_path / "a.jpg"), size, exif).pixels
+        return read_annotated(str(tmp_path / "a.jpg"), size, Decoding(exif)).pixels
 
     return read
 
@@ -129,7 +115,7 @@ def test_a_large_photo_is_decoded_small_without_aliasing_or_shift(build, tmp_pat
     path = tmp_path / "images/a.png"
     path.write_bytes(encoded(pixels, quality=98, subsampling=0, exif=turned(orientation)))
     upright = ImageOps.exif_transpose(Image.open(path))
-    assert read_annotated(str(path), upright.size, "upright", shrink=10).reduction == 8
+    assert read_annotated(str(path), upright.size, Decoding(), shrink=10).reduction == 8
     roidb = build(coco_of([1, 1, 9, 9], size=upright.size))
     image = batches(fd.ProposalSampler(roidb, scales=150, normalize=None))[0].images[0].float()
     expected = functional.resize(functional.pil_to_tensor(upright), image.shape[1:]).float()

@@ -10,8 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from lightning.pytorch.callbacks import ModelCheckpoint
-from support import batches, run_python, torchrun
-from test_loader import by_image
+from support import batches, by_image, run_python, torchrun
 
 import frcnn_data as fd
 

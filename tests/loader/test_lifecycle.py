@@ -9,8 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from support import batches, contents, run_python
-from test_loader import Squares, by_image
+from support import Squares, batches, by_image, contents, run_python
 
 import frcnn_data as fd
 from frcnn_data.loader.memory import Recycler

@@ -88,7 +88,7 @@ def test_a_damaged_store_is_refused_and_rebuilt_and_a_newer_one_is_kept(sources,
     with pytest.raises(fd.DataError, match=r"scores\.bin is damaged"):
         fd.open_roidb(tmp_path)
     assert len(fd.build_roidb(**sources, out=tmp_path)[0].scores) > 100
-    (tmp_path / "current.json").write_text('{"format": 2}')
+    (tmp_path / "current.json").write_text('{"format": 3}')
     with pytest.raises(fd.DataError, match="Upgrade"):
         fd.build_roidb(**sources, out=tmp_path)
 

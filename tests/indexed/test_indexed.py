@@ -1,23 +1,17 @@
 import gzip
 import pickle
 import shutil
-import struct
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import batches, blank
+from support import DIGITS, batches, blank, idx
 from torchvision.transforms import v2
 
 import frcnn_data as fd
 
 FIVE = fd.TensorData(np.arange(5), np.arange(5) * 10)
-DIGITS = np.random.default_rng(0).integers(1, 256, (12, 28, 28), np.uint8)
-
-
-def idx(array):
-    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 
 
 def test_index_sub_and_sample_keep_the_nesting_and_fill_buffers():

@@ -4,8 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from support import ROOT, batches, contents
-from test_indexed import DIGITS, idx
+from support import DIGITS, ROOT, batches, contents, idx
 
 import frcnn_data as fd
 from frcnn_data.config.settings import read_settings

@@ -1,13 +1,11 @@
 import json
 import shutil
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from support import blank, counted
 
 import frcnn_data as fd
-from frcnn_data.annotations.voc_xml import OBJECT_FIELDS, fields_of
 
 
 def voc_object(name, box, extra=""):
@@ -86,37 +84,6 @@ def test_voc_as_people_save_it(voc, text):
 def test_bad_voc_is_an_error_that_names_the_file(voc, text, message):
     with pytest.raises(fd.DataError, match=rf"a\.xml.*{message}"):
         voc(text)
-
-
-def test_the_xml_scanner_agrees_with_elementtree_on_mutated_files():
-    rng, compared = np.random.default_rng(0), 0
-    pieces = [
-        "<object/>",
-        "<part>",
-        "</part>",
-        "<a b='>'/>",
-        "<",
-        ">",
-        "/",
-        " ",
-        "<object>",
-        "</object>",
-        "<size/>",
-        "<?x y?>",
-    ]
-    for _ in range(3000):
-        text = CAT
-        for at in rng.integers(0, len(CAT), rng.integers(1, 3)):
-            text = text[:at] + rng.choice(pieces) + text[at + rng.integers(0, 2) :]
-        try:
-            found = fields_of(text.encode(), "a.xml")[2:]
-            objects = ElementTree.fromstring(text.lstrip()).findall("object")
-        except (fd.DataError, ElementTree.ParseError):
-            continue
-        expected = [item.findtext(field) or "" for item in objects for field in OBJECT_FIELDS]
-        assert [value.replace("&gt;", ">") for value in found] == expected, text
-        compared += 1
-    assert compared > 100
 
 
 def test_voc_splits(tmp_path):

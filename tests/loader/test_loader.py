@@ -7,30 +7,10 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from support import batches, contents
+from support import Squares, batches, by_image, contents
 
 import frcnn_data as fd
-from frcnn_data.loader import device
-
-
-class Squares:
-    """A user's sampler, with only what the protocol requires."""
-
-    def __init__(self):
-        self.fingerprint, self.made = {"name": "squares"}, 0
-
-    def steps(self, epoch):
-        return 3
-
-    def plan(self, seed, epoch, step):
-        return [seed + 100 * epoch + 4 * step + slot for slot in range(4)]
-
-    def make(self, items, allocate):
-        self.made += 1
-        values = allocate((len(items), 40_000), np.float32)
-        values[:] = np.square(items)[:, None]
-        return {"values": values, "names": [str(item) for item in items]}
-
+from frcnn_data.loader import cuda, device
 
 KINDS = ["rois", "augmented", "evaluation", "weak", "patches", "val patches", "sequential", "random", "shuffled", "own"]
 
@@ -55,20 +35,6 @@ def sampler(request, roidb, class_folders):
         "shuffled": lambda: fd.ShuffledSampler(images, 4),
         "own": Squares,
     }[request.param]()
-
-
-def by_image(batch):
-    """What must not depend on the number of ranks."""
-    if isinstance(batch, dict):
-        return batch["names"]
-    if not hasattr(batch, "images"):
-        return [contents(row) for row in zip(batch.inputs, batch.labels if hasattr(batch, "head") else batch.targets)]
-    names = [name for name in ("labels", "box_targets", "max_iou", "proposal_index", "scores") if hasattr(batch, name)]
-    columns = [
-        column.split(batch.roi_counts) for column in (batch.rois[:, 1:], *(getattr(batch, name) for name in names))
-    ]
-    pixels = [image[:, :height, :width] for image, (height, width) in zip(batch.images, batch.image_sizes)]
-    return [(contents(row), getattr(batch, "head", 0)) for row in zip(pixels, batch.gt_boxes, *columns)]
 
 
 def test_the_bytes_do_not_depend_on_the_workers(sampler):
@@ -139,7 +105,7 @@ def test_a_state_from_other_data_or_settings_is_refused(roidb):
     ):
         with pytest.raises(ValueError, match=message):
             loader.load_state_dict(state)
-    for bad in ({}, state | {"step": 4}, state | {"epoch": -1}, state | {"format": 2}):
+    for bad in ({}, state | {"step": 4}, state | {"epoch": -1}, state | {"format": 3}):
         with pytest.raises(ValueError, match="state"):
             fd.Loader(fd.RoiSampler(roidb)).load_state_dict(bad)
 
@@ -154,7 +120,11 @@ def test_resuming_far_in_makes_only_the_batches_wanted():
 
 def test_each_loop_is_the_next_epoch_and_starts_at_its_first_next():
     loader = fd.Loader(Squares())
-    assert [next(iter(loader))["names"][0] for _ in range(3)] == ["0", "100", "200"]
+    assert [[batch["names"][0] for batch in islice(loader, 2)] for _ in range(3)] == [
+        ["0", "4"],
+        ["100", "104"],
+        ["200", "204"],
+    ]
     iterator = iter(loader)
     loader.set_epoch(7)
     assert [batch["names"][0] for batch in islice(iterator, 3)] == ["700", "704", "708"]
@@ -214,5 +184,5 @@ def test_a_missing_gpu_is_a_clear_error(roidb):
 def test_the_gpus_normalisation_gives_the_cpus_bytes(sampler, monkeypatch):
     """Worker processes deliver raw pixels as the GPU path does, so its arithmetic can run here."""
     expected = list(map(contents, batches(sampler)))
-    monkeypatch.setattr(device.Delivery, "_normalised", device.CudaDelivery._normalised)
+    monkeypatch.setattr(device.Delivery, "_normalised", cuda.CudaDelivery._normalised)
     assert list(map(contents, batches(sampler, workers=1, processes=True))) == expected

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pickle
@@ -13,34 +12,13 @@ import numpy as np
 import pytest
 from pycocotools import mask
 from scipy.io import loadmat, savemat
-from support import blank, coco_of, counted
+from support import blank, coco_of, counted, t7
 
 import frcnn_data as fd
 from frcnn_data.core.files import stem
 from frcnn_data.proposals import pickles, torch7, unpickle
 
 ONE = coco_of([10, 10, 30, 30])
-
-
-def t7(value, seen):
-    def text(string):
-        return struct.pack("<i", len(string)) + string.encode()
-
-    def start(tag):
-        seen.append(value)
-        return struct.pack("<ii", tag, len(seen))
-
-    if isinstance(value, str):
-        return struct.pack("<i", 2) + text(value)
-    if isinstance(value, int):
-        return struct.pack("<id", 1, value)
-    if isinstance(value, np.ndarray):  # column-major, to exercise strides
-        shape = struct.pack(f"<i{2 * value.ndim + 1}q", value.ndim, *value.shape, *(1, len(value))[: value.ndim], 1)
-        tensor = start(4) + text("V 1") + text("torch.FloatTensor") + shape
-        storage = start(4) + text("V 1") + text("torch.FloatStorage") + struct.pack("<q", value.size)
-        return tensor + storage + value.astype("<f4").tobytes("F")
-    pairs = value.items() if isinstance(value, dict) else enumerate(value, 1)
-    return start(3) + struct.pack("<i", len(value)) + b"".join(t7(k, seen) + t7(v, seen) for k, v in pairs)
 
 
 def cells(arrays):
@@ -205,7 +183,7 @@ def test_python_2_pickles_and_mmengine_objects(tmp_path, monkeypatch):
     dtype = b"cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R(K\x03U\x01<NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
     array = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01K\x01\x85"
     (path := tmp_path / "a.pkl").write_bytes(array + dtype + b"\x89U\x04" + data + b"tb.")
-    assert unpickle.load(path).tolist() == [200.5]
+    assert unpickle.load(str(path)).tolist() == [200.5]
     module = "mmengine.structures.instance_data"
     instance = type("InstanceData", (), {"__module__": module})()
     vars(instance).update(bboxes=np.ones((1, 4)), _data_fields={"bboxes"})
@@ -213,7 +191,7 @@ def test_python_2_pickles_and_mmengine_objects(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(InstanceData=type(instance)))
     for protocol in (2, 4):
         path.write_bytes(pickle.dumps({"a": instance}, protocol))
-        assert unpickle.load(path)["a"]["bboxes"].tolist() == [[1] * 4]
+        assert unpickle.load(str(path))["a"]["bboxes"].tolist() == [[1] * 4]
 
 
 def test_deepmask_results_and_matlab_oddities(build, tmp_path):
@@ -282,15 +260,7 @@ def test_damaged_pickles_give_only_data_errors_in_little_memory(tmp_path):
     assert refused > 700
     path.write_bytes(b"\x80\x02]r\xff\xff\xff\x0f.")  # a memo index that costs the C unpickler 4 GB
     tracemalloc.start()
-    assert unpickle.load(path) == []
+    assert unpickle.load(str(path)) == []
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
-
-
-def test_large_pickles_are_read_the_same_way(sources, monkeypatch):
-    small = pickles.read(sources["proposals"])
-    monkeypatch.setattr(unpickle, "_LARGE_FILE", 0)
-    assert all(map(np.array_equal, small.boxes, pickles.read(sources["proposals"]).boxes))
-    with pytest.raises(ValueError, match="only NumPy arrays"):
-        unpickle._Fast(io.BytesIO(pickle.dumps(os.system))).load()

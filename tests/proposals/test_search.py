@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
-from support import blank, coco_of, torchrun
-from test_images import NOISE, encoded, turned
+from support import NOISE, blank, brightest, coco_of, encoded, torchrun, turned
 
 import frcnn_data as fd
 from frcnn_data.proposals.selective_search import features, grouping, segmentation
@@ -13,10 +12,6 @@ from frcnn_data.proposals.selective_search import features, grouping, segmentati
 PATCHY = np.kron(np.random.default_rng(0).integers(0, 200, (4, 5, 3)), np.ones((5, 5, 1))) + np.random.default_rng(
     1
 ).integers(0, 30, (20, 25, 3))
-
-
-def brightest(pixels):
-    return [[0, 0, 5, 5 + pixels.mean() / 10]], [1]
 
 
 def test_segmentation_agrees_with_a_plain_version():
@@ -152,7 +147,16 @@ def test_an_interrupted_or_sharded_run_ends_with_the_same_result(roidb, sources,
 
 
 def test_ranks_share_a_bare_folder_and_annotations_use_the_result(sources, tmp_path):
-    words = "propose", "--images", sources["images"], "--out", tmp_path / "found", "--method", "test_search:brightest"
+    words = (
+        "propose",
+        "--images",
+        sources["images"],
+        "--out",
+        tmp_path / "found",
+        "--method",
+        "support:brightest",
+        "--name=a",
+    )
     printed = torchrun("-m", "frcnn_data", *words)
     assert "for 4 more" in printed and "for 3 more" in printed
     assert (

@@ -1,0 +1,59 @@
+"""Tells when a file's boxes are not what its format says they are."""
+
+import numpy as np
+
+from ..core.arrays import Doubles, Flags
+from .reading import Reading
+from .table import Annotations
+
+_BOXES_SAMPLED = 20_000
+_SLACK = 1.5  # pixels by which a box may overhang through rounding
+
+
+def _sample(table: Annotations) -> tuple[Doubles, Doubles, Doubles]:
+    """Some boxes, their images' sizes and their stated areas."""
+    objects = table.objects
+    rows = np.arange(0, len(objects), len(objects) // _BOXES_SAMPLED + 1)
+    rows = rows[np.isfinite(objects.boxes[rows]).all(axis=1)]
+    return objects.boxes[rows], table.sizes[objects.image[rows]].astype(float), objects.areas[rows]
+
+
+def refuse_fractions(table: Annotations, reading: Reading) -> None:
+    """For formats whose boxes are in pixels."""
+    boxes, sizes, _ = _sample(table)
+    is_tiny = (np.abs(boxes) <= 2).all(axis=1) & (boxes % 1 != 0).any(axis=1) & (sizes > 8).all(axis=1)
+    if len(boxes) and is_tiny.mean() > 0.9:
+        reading.report.error(
+            f"{reading.name}: its boxes seem to be fractions of the image, not pixels, so every object would be "
+            "a speck. Multiply them by each image's width and height."
+        )
+
+
+def _fits(corners: Doubles, sizes: Doubles) -> Flags:
+    is_inside = (corners[:, :2] >= -_SLACK) & (corners[:, 2:] <= sizes + _SLACK)
+    return np.all(is_inside & (corners[:, :2] < corners[:, 2:]), axis=1)
+
+
+def refuse_other_box_formats(table: Annotations, reading: Reading) -> None:
+    """For boxes that were taken to be x, y, width, height. Some overhang is normal, so the case must be plain."""
+    boxes, sizes, areas = _sample(table)
+    if not len(boxes):
+        return
+    first, second = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]  # the file's own pairs of numbers
+    is_outside = ~_fits(boxes, sizes)
+    outside = len(np.unique(boxes[is_outside], axis=0))
+    area_says_sizes = np.isclose(areas, second.prod(axis=1), rtol=0.01)
+    area_says_corners = np.isclose(areas, (second - first).prod(axis=1), rtol=0.01) & ~area_says_sizes
+    many_overhang = is_outside.mean() >= 0.1 and outside >= (10 if area_says_sizes.mean() > 0.5 else 3)
+
+    cause = None
+    if _fits(np.hstack([first, second]), sizes).mean() >= 0.95:
+        if many_overhang or (area_says_corners.mean() > 0.5 and (len(boxes) > 2 or outside)):
+            cause = "two corners. If they are, set box_format='xyxy'"
+    elif many_overhang and outside >= 10 and _fits(np.hstack([first - second / 2, first + second / 2]), sizes).all():
+        cause = "a centre and a size. If they are, set box_format='cxcywh'"
+    if cause:
+        reading.report.error(
+            f"{reading.name}: a bbox should be x, y, width, height, but its boxes fit their images and areas "
+            f"better as {cause}; if not, box_format='xywh'."
+        )

@@ -1,0 +1,104 @@
+"""What a reader is given."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from ..core.errors import suggestion
+from ..core.report import Report
+from ..core.watch import Watch
+from ..images.header import Exif
+from .paths import split_named
+
+Format = Literal["coco", "voc", "yolo", "tags", "folder"]
+BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
+Crowds = Literal["crowds", "objects"]
+
+MAX_LABEL_FILE_BYTES = 1 << 26  # of a file that holds one image's labels
+_SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
+
+
+@dataclass(frozen=True)
+class AnnotationSource:
+    """One entry of `build_roidb`'s annotations, with the settings that each has for itself."""
+
+    annotations: str | bytes | None  # an absolute path, or JSON for data in memory
+    images: str | None
+    split: str | None
+    part: slice
+    format: Format | None
+    id_prefix: str
+
+
+@dataclass(frozen=True)
+class ReaderSettings:
+    """The settings of `build_roidb` that readers heed, which it describes."""
+
+    classes: dict[str, str] | None  # from a file's name to the roidb's
+    box_format: BoxFormat | None
+    crowds: Crowds | None
+    voc_base: int | None
+    exif: Exif
+    skip_missing: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One source being read. Whatever is read goes through `watch`, so that the store knows when it changes."""
+
+    source: AnnotationSource
+    settings: ReaderSettings
+    watch: Watch
+    report: Report
+
+    @property
+    def name(self) -> str:
+        """How a message names the source."""
+        annotations = self.source.annotations
+        return "annotations in memory" if isinstance(annotations, bytes) else str(annotations or self.source.images)
+
+    @property
+    def path(self) -> str:
+        """For a format that cannot be in memory."""
+        if not isinstance(self.source.annotations, str):
+            raise ValueError(f"annotations must be a path when format is {self.source.format!r}.")
+        return self.source.annotations
+
+    def data(self) -> bytes:
+        annotations = self.source.annotations
+        return annotations if isinstance(annotations, bytes) else self.watch.read(self.path)
+
+    def image_folder(self) -> str:
+        """For JSON, whose images are beside it unless the user says otherwise."""
+        if self.source.images is None and not isinstance(self.source.annotations, str):
+            raise ValueError("images must name the image folder when annotations are in memory.")
+        return self.source.images or os.path.dirname(self.path)
+
+
+def parse_split(split: str | slice | None) -> tuple[str | None, slice]:
+    """A name, a slice, or both as text: `trainval`, `[5000:]`, `trainval[:100]`."""
+    if isinstance(split, slice):
+        return None, split
+    if split and (found := _SLICE.fullmatch(split)):
+        start, stop = (bound and int(bound) for bound in found.group(2, 3))
+        return found[1] or None, slice(start, stop)
+    return split or None, slice(None)
+
+
+def choose_split(offered: list[str], reading: Reading) -> str:
+    """The one of `offered` that `split` names, in any case and by any usual name; or the only one."""
+    asked = reading.source.split
+    if asked is None:
+        fitting = offered
+    else:
+        usual = split_named([asked]) if asked.isalpha() else None  # `val2014` is not `val2017`
+        fitting = (
+            [name for name in offered if name == asked]
+            or [name for name in offered if name.casefold() == asked.casefold()]
+            or [name for name in offered if usual and split_named([name]) == usual]
+        )
+    if len(fitting) != 1:
+        advice = suggestion(asked, offered) if offered else "It has no splits, so leave it out."
+        raise ValueError(f"split cannot be {asked!r} for {reading.name}. {advice}")
+    return fitting[0]

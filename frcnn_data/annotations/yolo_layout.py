@@ -1,0 +1,296 @@
+"""Where a YOLO dataset keeps its class names, pictures and labels. Each tool has its own way."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
+from ..core.errors import DataError, brief
+from ..core.files import folded, stem, text_of
+from ..images.header import SUFFIXES
+from .locate import Located, find_images, slashed
+from .paths import split_named, tidy
+from .reading import Reading, choose_split
+
+_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml", "obj.data")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels/classes.txt", "images/classes.txt")
+_NOT_SPLITS = {"path", "names", "nc", "classes", "kpt_shape", "flip_idx", "download", "backup", "channels", "eval"}
+_PICTURE_FOLDER = re.compile(r"(.*/)(?:images|jpegimages)(/.*)", re.IGNORECASE | re.DOTALL)
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a `data.yaml`, darknet's `obj.data` or a bare folder says."""
+
+    folder: str
+    base: str  # what its paths are relative to
+    names: dict[int, str] | None  # None if nothing says how many classes there are
+    splits: dict[str, list[str]]  # each split's folders and lists of pictures, as written
+    keypoint_numbers: int | None  # how many follow a row's box
+
+
+@dataclass
+class Pictures:
+    """A split's pictures, by absolute path."""
+
+    located: Located
+    label_folders: dict[str, str]  # for a picture folder that `images` moved, where its labels stayed
+
+
+def is_in_folder(reading: Reading) -> bool:
+    """Whether the folder that was given looks like a YOLO dataset."""
+    return any(reading.watch.find(reading.path, name) for name in (*_DESCRIPTIONS, *_NAME_FILES, "labels"))
+
+
+def _lines(path: str, reading: Reading) -> list[str]:
+    return [line.strip() for line in text_of(reading.watch.read(path), path).splitlines()]
+
+
+def _settings(path: str, reading: Reading) -> dict[str, Yaml]:
+    if path.lower().endswith(".data"):
+        pairs = (line.partition("=") for line in _lines(path, reading) if "=" in line and not line.startswith("#"))
+        return {key.strip(): value.strip() for key, _, value in pairs}
+    settings = parse_yaml(reading.watch.read(path, limit=MAX_YAML_BYTES), path)
+    if not isinstance(settings, dict):
+        raise DataError(f"{path} is not a YOLO dataset: it has no `names`, `train` or `val`.")
+    return settings
+
+
+def _find_entry(entry: str, folders: list[str], reading: Reading) -> str | None:
+    """A path from a description, under the first of `folders` that has it. It may lose leading folders."""
+    parts = entry.split("/")
+    for folder in folders:
+        for start in range(max(len(parts) - 32, 0), len(parts)):
+            lost, tail = parts[:start], parts[start:]
+            lost_split = None if split_named(tail) else split_named(lost[-2:])
+            # `valid/images` may become `images` only within `valid`.
+            if lost_split not in (None, split_named(slashed(folder).split("/")[-2:])) or tail[0] in ("", ".."):
+                continue
+            if found := reading.watch.find(folder, *tail):
+                return found
+    return None
+
+
+def _names_in_file(path: str, reading: Reading) -> dict[int, str]:
+    """A line a class. Blank lines at the end are none, but one in the middle would shift every later class."""
+    lines = "\n".join(_lines(path, reading)).strip("\n").split("\n")
+    if not all(lines):
+        raise DataError(f"{path}, line {lines.index('') + 1}: a class has no name.")
+    return dict(enumerate(lines))
+
+
+def _class_count(text: Yaml, source: str) -> int:
+    if not (isinstance(text, str) and re.fullmatch(r"[0-9]{1,9}", text) and 0 < int(text) <= MAX_CLASSES):
+        raise DataError(f"{source}: the number of classes must be from 1 to {MAX_CLASSES:,}, not {brief(text)}.")
+    return int(text)
+
+
+def _names(settings: dict[str, Yaml], folder: str, reading: Reading) -> dict[int, str] | None:
+    names = settings.get("names")
+    if isinstance(names, str) and (file := _find_entry(tidy(names), [folder], reading)) and os.path.isfile(file):
+        return _names_in_file(file, reading)
+    if names is None:
+        if file := next(filter(None, (reading.watch.find(folder, name) for name in _NAME_FILES)), None):
+            return _names_in_file(file, reading)
+        count = settings.get("nc") or settings.get("classes")
+        return {id: str(id) for id in range(_class_count(count, reading.name))} if count else None
+    by_id: dict[int, Yaml] = dict(enumerate(names)) if isinstance(names, list) else {}
+    if isinstance(names, dict) and all(re.fullmatch(r"-?[0-9]{1,9}", key) for key in names):
+        by_id = {int(key): name for key, name in names.items()}
+    checked = {id: name for id, name in by_id.items() if name and isinstance(name, str)}
+    if not checked or len(checked) != len(names):
+        raise DataError(
+            f"{reading.name}: names must be a list of class names, a map from numbers or a file of them, "
+            f"not {brief(names)}."
+        )
+    return dict(sorted(checked.items()))
+
+
+def _listed_splits(settings: dict[str, Yaml]) -> dict[str, list[str]]:
+    """CVAT names the keys after its subsets, so any key with paths may be one."""
+    splits = {}
+    for key, value in settings.items():
+        entries = value if isinstance(value, list) else [value]
+        paths = [tidy(entry) for entry in entries if entry and isinstance(entry, str)]
+        is_path_like = split_named([key]) or any("/" in path or path.endswith(".txt") for path in paths)
+        if key not in _NOT_SPLITS and paths and len(paths) == len(entries) and is_path_like:
+            splits[key] = paths
+    return splits
+
+
+def _splits_on_disk(folder: str, reading: Reading) -> dict[str, list[str]]:
+    splits = {}
+    for split in ("train", "val", "valid", "validation", "test"):
+        for entry in (f"{split}.txt", f"images/{split}", f"{split}/images", split):
+            if reading.watch.find(folder, entry):
+                splits[split] = [entry]
+                break
+    return splits
+
+
+def _keypoint_numbers(shape: Yaml, source: str) -> int | None:
+    match shape:
+        case None | "" | []:
+            return None
+        case [str(points), "2" | "3" as numbers] if re.fullmatch(r"[0-9]{1,6}", points):
+            return int(points) * int(numbers)
+    raise DataError(f"{source}: kpt_shape must be the number of keypoints, then 2 or 3, not {brief(shape)}.")
+
+
+def describe(reading: Reading) -> Description:
+    file: str | None = reading.path
+    folder = os.path.dirname(reading.path)
+    if os.path.isdir(reading.path):
+        folder = reading.path
+        file = next(filter(None, (reading.watch.find(folder, name) for name in _DESCRIPTIONS)), None)
+    settings = _settings(file, reading) if file else {}
+    base = settings.get("path")
+    return Description(
+        folder=folder,
+        base=os.path.join(folder, os.path.expanduser(tidy(base))) if isinstance(base, str) else folder,
+        names=_names(settings, folder, reading),
+        splits=_listed_splits(settings) or _splits_on_disk(reading.source.images or folder, reading),
+        keypoint_numbers=_keypoint_numbers(settings.get("kpt_shape"), reading.name),
+    )
+
+
+def _place_as_described(entry: str, description: Description, reading: Reading) -> str | None:
+    watch = reading.watch
+    # Roboflow writes ../train/images for train/images, so a neighbour of that name must not win.
+    is_roboflows = entry.startswith("../") and description.base == description.folder
+    if is_roboflows and (found := watch.find(description.folder, entry[3:])):
+        return found
+    # `path` often names its author's machine, and darknet's paths start from the folder above.
+    folders = [description.base, description.folder]
+    found = next(filter(None, (watch.find(folder, entry) for folder in folders)), None)
+    found = found or _find_entry(entry, folders, reading)
+    return found or (watch.find(description.folder, "..", entry) if entry.endswith(".txt") else None)
+
+
+def _place_in_images(entry: str, images: str, is_described: bool, reading: Reading) -> str | None:
+    """`images` may be where the dataset's folders are now, or be the split's own picture folder."""
+    if found := _find_entry(entry, [images], reading):
+        return found
+    own, parts = slashed(images).split("/"), entry.split("/")
+    if entry.endswith(".txt") or split_named(own[-2:]) not in (None, split_named(parts[-2:])):
+        return None
+    if split_named(own[-2:]) or (folded(own[-1]) == folded(parts[-1]) and not split_named(parts[-2:])):
+        return images
+    is_flat = not is_described and not any("/" in file for file in reading.watch.walk(images, SUFFIXES))
+    return images if is_flat else None
+
+
+def _entries(description: Description, reading: Reading) -> list[str]:
+    splits = description.splits
+    if not splits and reading.source.split is None:
+        return []
+    usual = [name for name in splits if split_named([name])]
+    return splits[choose_split(usual if usual and reading.source.split is None else list(splits), reading)]
+
+
+def _listed_pictures(file: str, description: Description, reading: Reading) -> Iterator[tuple[str, str | None]]:
+    """The path of each picture that a text file lists, and why it is missing, if it is."""
+    beside = os.path.dirname(file)
+    tops = map(os.path.normpath, (description.base, description.folder))
+    root = reading.source.images or next((top for top in tops if f"{beside}{os.sep}".startswith(top + os.sep)), beside)
+    lines = list(filter(None, _lines(file, reading)))
+    located = find_images(lines, root, reading, beside=beside, split=split_named([stem(slashed(file))]))
+    for row, name in enumerate(located.files):
+        yield slashed(os.path.normpath(os.path.join(root, name))), located.missing.get(row)
+
+
+def find_pictures(description: Description, reading: Reading) -> Pictures:
+    """Those of the split that was asked for, in the order of its folders and lists, each once."""
+    images = reading.source.images
+    problems: dict[str, str | None] = {}
+    label_folders = {}
+
+    def add_folder(folder: str) -> None:
+        prefix = slashed(os.path.join(folder, ""))
+        problems.update(dict.fromkeys(prefix + file for file in reading.watch.walk(folder, SUFFIXES)))
+
+    entries = _entries(description, reading)
+    if not entries:
+        folder = images or reading.watch.find_folder(description.folder, "images") or description.folder
+        label_folders[slashed(folder)] = slashed(os.path.join(description.folder, "labels"))
+        add_folder(folder)
+    for entry in entries:
+        described = _place_as_described(entry, description, reading)
+        place = (images and _place_in_images(entry, images, described is not None, reading)) or described
+        if place is None:
+            where = os.path.normpath(os.path.join(images or description.base, entry))
+            raise DataError(f"{reading.name} names {brief(entry, 200)}, but {where} does not exist.")
+        if os.path.isdir(place):
+            add_folder(place)
+            stayed = slashed(os.path.normpath(described or os.path.join(description.folder, entry)))
+            label_folders[slashed(place)] = _twin_folder(f"{stayed}/")[:-1]
+            continue
+        for path, problem in _listed_pictures(place, description, reading):
+            problems.setdefault(path, problem)
+    missing = {row: problem for row, problem in enumerate(problems.values()) if problem}
+    return Pictures(Located(list(problems), missing), label_folders)
+
+
+def _twin_folder(folder: str) -> str:
+    """`labels` in place of the last `images`. Both have a slash at the end."""
+    found = _PICTURE_FOLDER.fullmatch(folder)
+    return f"{found[1]}labels{found[2]}" if found else folder
+
+
+def _label_folders(folder: str, pictures: Pictures) -> list[str]:
+    """Where the labels of the pictures in `folder` may be, likeliest first."""
+    folders = [_twin_folder(f"{folder}/"), f"{folder}/"]
+    for moved, stayed in pictures.label_folders.items():
+        if f"{folder}/".startswith(f"{moved}/"):
+            folders.append(f"{stayed}{folder.removeprefix(moved)}/")
+    return list(dict.fromkeys(folders))
+
+
+def _bare(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _labels_in(folder: str, labels: list[str], pictures: list[str]) -> list[str | None]:
+    """For each of `pictures`, its namesake among `labels`. `A.txt` serves `a.jpg` only if there is no `A.jpg`."""
+    stems = list(map(_bare, pictures))
+    exact = {_bare(label): os.path.join(folder, label) for label in labels}
+    spare = {folded(name): exact[name] for name in exact.keys() - stems}
+    return [exact.get(name) or spare.get(folded(name)) for name in stems]
+
+
+def _find_in_folder(folder: str, names: list[str], pictures: Pictures, reading: Reading) -> list[str | None]:
+    """The labels of the pictures `names` in `folder`. They all come from one place."""
+    watch = reading.watch
+    for place in filter(None, map(watch.find_folder, _label_folders(folder, pictures))):
+        present = watch.files_in(place, [".txt"])
+        labels = _labels_in(place, present, names)
+        if any(labels) or (present and place != os.path.normpath(folder)):
+            if len(set(labels) - {None}) < len(present):
+                pictured = {folded(_bare(name)) for name in watch.files_in(folder, SUFFIXES)}
+                strays = [name for name in present if folded(_bare(name)) not in pictured and not _is_bookkeeping(name)]
+                examples = (os.path.join(place, name) for name in strays)
+                reading.report.count("label files without an image", len(strays), examples)
+            return labels
+    return [None] * len(names)
+
+
+def find_labels(pictures: Pictures, reading: Reading) -> list[str | None]:
+    """Each picture's label file, sought from where the picture was found."""
+    by_folder: dict[str, dict[int, str]] = defaultdict(dict)
+    for row, file in enumerate(pictures.located.files):
+        if row not in pictures.located.missing:
+            folder, _, name = file.rpartition("/")
+            by_folder[folder][row] = name
+    labels: dict[int, str | None] = {}
+    for folder, names in by_folder.items():
+        labels.update(zip(names, _find_in_folder(folder, list(names.values()), pictures, reading), strict=True))
+    return [labels.get(row) for row in range(len(pictures.located.files))]
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """Whether a text file among the labels is a list of classes or of pictures, or a note."""
+    return name.lower().startswith(("classes.", "readme.")) or split_named([name[:-4]]) is not None

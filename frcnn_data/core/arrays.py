@@ -1,0 +1,19 @@
+"""Array types, named by what they hold."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Boxes = NDArray[np.float32]  # [N, 4] corners: x1, y1, x2, y2
+Floats = NDArray[np.float32]  # scores, overlaps, areas, network inputs
+Doubles = NDArray[np.float64]  # coordinates as they were read, matrices, draws, sums
+Indices = NDArray[np.int64]  # rows of a table, offsets, counts
+Labels = NDArray[np.int64]  # 0 is background
+Seeds = NDArray[np.int64]
+Sizes = NDArray[np.integer[Any]]  # [N, 2] width and height
+Flags = NDArray[np.bool_]
+Kinds = NDArray[np.uint8]  # OBJECT, CROWD or IGNORED
+Octets = NDArray[np.uint8]  # bytes, such as a mask's run lengths
+Pixels = NDArray[np.uint8]  # [H, W, C], unless the name's docstring says otherwise
+Array = NDArray[Any]  # where the type really varies

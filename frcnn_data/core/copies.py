@@ -1,0 +1,109 @@
+"""Splits that leak nothing: copies of one picture stay on one side, and images keep theirs as a set changes."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from . import seeds
+from .arrays import Flags, Indices
+from .errors import DataError
+from .files import read_with_status
+from .watch import digest_of, file_digest
+from .work import progress, spans, thread_map
+
+SplitBy = Literal["id", "position"]
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[^/]+$")
+_HEAD_BYTES = 4096
+
+
+class Copies(msgspec.Struct):
+    """Sets of rows that show one picture."""
+
+    sets: list[list[int]]
+    is_complete: bool  # false if a file could not be read
+
+
+def _sharing(rows: Iterable[int], keys: Iterable[Hashable]) -> list[list[int]]:
+    by_key = defaultdict(list)
+    for row, key in zip(rows, keys, strict=True):
+        if key is not None:
+            by_key[key].append(row)
+    return [group for group in by_key.values() if len(group) > 1]
+
+
+def _head_key(path: str) -> Hashable:
+    head, status = read_with_status(path, head=_HEAD_BYTES)
+    return status.st_size, digest_of([head])
+
+
+def find_copies(paths: Sequence[str]) -> Copies:
+    """Files with the same bytes, and those that Roboflow augmented from one photo.
+
+    Only files of one size are opened, and only those that start alike are read whole.
+    """
+    unread = []
+
+    def keys_of(rows: Sequence[int], key: Callable[[str], Hashable]) -> list[Hashable]:
+        def key_or_none(row: int) -> Hashable:
+            try:
+                return key(paths[row])
+            except OSError:
+                unread.append(row)
+                return None
+
+        chunks = spans(len(rows), 256)
+        parts = thread_map(lambda chunk: [key_or_none(rows[at]) for at in chunk], chunks)
+        return [found for part in progress(parts, "Looking for copies", len(chunks)) for found in part]
+
+    sets = [list(range(len(paths)))]
+    for key in (os.path.getsize, _head_key, file_digest):
+        rows = [row for group in sets for row in group]
+        sets = _sharing(rows, keys_of(rows, key))
+    originals = (found and found[1] for found in map(_ROBOFLOW_COPY.search, paths))
+    return Copies(sets + _sharing(range(len(paths)), originals), not unread)
+
+
+def groups_of(copies: Copies, count: int) -> Indices:
+    """For each of `count` rows, a number that it shares with its copies, and with theirs."""
+    parents = list(range(count))
+
+    def root(row: int) -> int:
+        while parents[row] != row:
+            parents[row] = parents[parents[row]]
+            row = parents[row]
+        return row
+
+    for first, *others in copies.sets:
+        for row in others:
+            parents[root(row)] = root(first)
+    return np.array([root(row) for row in range(count)], np.int64)
+
+
+def split_by_name(names: Sequence[str], groups: Indices, ratio: float, seed: int, source: str) -> Flags:
+    """Which images make up `floor(ratio * n)` of them, or as near as whole `groups` allow.
+
+    Groups are ranked by a hash of the seed and their smallest name, so adding or removing an image moves only
+    a few others, at the boundary.
+    """
+    wanted = seeds.share(ratio, len(names))
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    smallest: dict[int, str] = {}
+    for group, name in zip(groups.tolist(), names, strict=True):
+        smallest[group] = min(name, smallest.get(group, name))
+    is_taken = np.zeros(len(sizes), bool)
+    room = wanted
+    for group in seeds.order_by_name(seeds.checked(seed), (smallest[group] for group in range(len(sizes)))):
+        if sizes[group] <= room:
+            is_taken[group] = True
+            room -= sizes[group]
+    if wanted and not is_taken.any():
+        if len(sizes) == 1:
+            raise DataError(f"{source} cannot be split: its {len(names):,} images are all copies of one picture.")
+        is_taken[sizes.argmin()] = True
+    return is_taken[groups]

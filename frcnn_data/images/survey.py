@@ -1,0 +1,33 @@
+"""Finds a dataset's levels from a sample of its files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..core import seeds
+from ..core.errors import ImageError
+from ..core.watch import Watch
+from ..core.work import progress, thread_map
+from .decode import read_samples
+from .header import DEEP_SUFFIXES, parse_header, read_header, read_image_file
+from .levels import Bands, Levels, Spread, levels_for, spread_of
+
+_FILES_SAMPLED = 200
+_THREADS = 4  # each holds a whole decoded image
+
+
+def survey_levels(paths: Sequence[str], bands: Bands | None, watch: Watch) -> Levels | None:
+    """One range for the deep images among `paths`, or None if the sample has none."""
+    candidates = [path for path in paths if path.lower().endswith(DEEP_SUFFIXES)]
+    # By name without the folders, so that the sample is the same wherever the set lies.
+    order = seeds.order_by_name(0, (path.rpartition("/")[2] for path in candidates))
+    sample = [candidates[row] for row in order[:_FILES_SAMPLED]]
+
+    def measure(path: str) -> Spread | None:
+        with suppress(ImageError):  # reported when the image is loaded, or by `check`
+            if read_header(path, watch).is_deep:
+                data = read_image_file(path, watch)
+                return spread_of(read_samples(data, parse_header(data, path), path, bands))
+        return None
+
+    spreads = progress(thread_map(measure, sample, _THREADS), "Measuring levels", len(sample))
+    return levels_for([spread for spread in spreads if spread])
