@@ -19,7 +19,7 @@ wheel-test: .venv/.dev
 	$(BIN)/pip install --quiet --no-deps --target "$$folder/site" "$$folder"/*.whl; \
 	test -f "$$folder/site/frcnn_data/py.typed"; \
 	cd "$$folder"; PYTHONPATH=site site/bin/frcnn-data demo; \
-	ls site/frcnn_data/__pycache__/boxes.*.nbi > /dev/null
+	ls site/frcnn_data/geometry/__pycache__/boxes.*.nbi > /dev/null
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,49 @@
 import ast
+import inspect
 import shutil
 
 from support import ROOT, run_python
 
 import frcnn_data as fd
 
-PARTS = ["core", "boxes", "images", "annotations", "proposals", "roidb"]
+PARTS = ["core", "geometry", "sources", "images", "annotations", "proposals", "transforms", "roidb"]
 PARTS += ["indexed", "samplers", "loader", "adapters", "config", "cli"]
+
+
+def nodes_in(folder):
+    return [(path, node) for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def test_every_folder_of_the_package_has_its_place():
+    assert {path.parent.name for path in (ROOT / "frcnn_data").glob("*/__init__.py")} == set(PARTS)
+
+
+def test_only_the_roidb_touches_its_columns():
+    users = {path for path, node in nodes_in("frcnn_data") if getattr(node, "attr", "") == "columns"}
+    assert {path.parent.name for path in users} == {"roidb"}
+
+
+def test_no_test_module_imports_another():
+    imported = [getattr(node, "module", None) or "" for _, node in nodes_in("tests")]
+    imported += [node.name for _, node in nodes_in("tests") if isinstance(node, ast.alias)]
+    assert "support" in imported
+    assert not [name for name in imported if name.rpartition(".")[2].startswith("test_")]
+
+
+def test_every_public_name_and_method_has_a_docstring():
+    public = {name: getattr(fd, name) for name in fd.__all__}
+    for name, kind in list(public.items()):
+        members = inspect.getmembers(kind) if inspect.isclass(kind) else ()
+        for key, member in members:
+            member = getattr(member, "fget", member)
+            if (
+                key[0] != "_"
+                and callable(member)
+                and (getattr(member, "__module__", "") or "").startswith("frcnn_data")
+            ):
+                public[f"{name}.{key}"] = member
+    assert len(public) > 200
+    assert not [name for name, member in public.items() if not inspect.getdoc(member)]
 
 
 def test_each_part_imports_only_those_before_it():

@@ -9,18 +9,19 @@ do, so the score estimates what a box adds to recall.
 
 import sys
 import tempfile
+from functools import partial
 
 import numpy as np
 
 import frcnn_data as fd
-from frcnn_data.boxes import iou
 from frcnn_data.core.work import thread_map
-from frcnn_data.images.decode import read_annotated
+from frcnn_data.geometry.boxes import iou
 from frcnn_data.proposals.selective_search import ranking, search
 
 
-def examples(record):
-    pixels = read_annotated(record.path, (record.width, record.height), "upright").pixels
+def examples(roidb, index):
+    record = roidb[index]
+    pixels = roidb.scene(index).render()
     boxes, cues = search.regions(pixels, search.PRESETS["fast"])
     quality = np.maximum(2 * iou(record.gt_boxes, boxes) - 0.9, 0) ** 2
     credit = (
@@ -42,5 +43,6 @@ def fit(cues, gains):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         roidb = fd.build_roidb(*sys.argv[1:3], out=folder)
-        for cue, weight in fit(*map(np.concatenate, zip(*thread_map(examples, roidb), strict=True))).items():
+        cues, gains = zip(*thread_map(partial(examples, roidb), range(len(roidb))), strict=True)
+        for cue, weight in fit(np.concatenate(cues), np.concatenate(gains)).items():
             print(f'    "{cue}": {weight},')

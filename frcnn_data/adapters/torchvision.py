@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..samplers.batches import DetectionBatch, RoiBatch
+from ..samplers.batches import DetectionBatch, ProposalBatch, RoiBatch
 from .pixels import unpadded
 
 
@@ -18,19 +18,26 @@ class RoiLists(NamedTuple):
     box_targets: list[Tensor]
 
 
-def to_roi_lists(batch: DetectionBatch) -> RoiLists:
-    """For `MultiScaleRoIAlign(features, boxes, image_shapes)` and `fastrcnn_loss(..., labels, box_targets)`.
+def to_roi_lists(batch: RoiBatch | ProposalBatch) -> RoiLists:
+    """A batch's ROIs by image: `boxes` [n, 4], `image_shapes`, `labels` [n] and `box_targets` [n, 4].
 
-    The shapes are the padded ones, because the pooler infers its strides from them.
+    They suit `MultiScaleRoIAlign(features, boxes, image_shapes)` and `fastrcnn_loss(..., labels, box_targets)`. The
+    shapes are the padded ones, because the pooler infers its strides from them.
     """
-    counts, (height, width) = batch.roi_counts, batch.images.shape[2:]
-    columns = (batch.labels, batch.box_targets) if isinstance(batch, RoiBatch) else None
-    labels, targets = (list(column.split(counts)) for column in columns) if columns else ([], [])
-    return RoiLists(list(batch.rois[:, 1:].split(counts)), [(height, width)] * len(counts), labels, targets)
+    counts = batch.roi_counts
+    height, width = batch.images.shape[2:]
+    boxes, shapes = list(batch.rois[:, 1:].split(counts)), [(height, width)] * len(counts)
+    if not isinstance(batch, RoiBatch):
+        return RoiLists(boxes, shapes, [], [])
+    return RoiLists(boxes, shapes, list(batch.labels.split(counts)), list(batch.box_targets.split(counts)))
 
 
 def to_torchvision(batch: DetectionBatch) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
-    """`(images, targets)` for a whole Faster or Mask R-CNN: unpadded RGB in [0, 1]. Masks need `InstanceMasks()`."""
+    """`(images, targets)` for a whole Faster or Mask R-CNN.
+
+    Images are unpadded RGB [3, h, w] in [0, 1]. Each target has `boxes` and `labels`, and with
+    `targets=InstanceMasks()` also `masks`.
+    """
     targets = [
         {"boxes": boxes, "labels": labels} for boxes, labels in zip(batch.gt_boxes, batch.gt_labels, strict=True)
     ]

@@ -10,19 +10,19 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 
-from ..boxes import CROWD, IGNORED, OBJECT
 from ..core.arrays import Doubles, Indices
 from ..core.documents import parse_json, to_json
 from ..core.errors import DataError, brief
 from ..core.files import stem
-from ..images import masks
+from ..geometry import segmentations
+from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..images.header import MAX_PIXELS
 from . import mistakes
 from .classes import class_name, distinct_names, with_id
 from .locate import Located, find_images, usable_images
 from .paths import split_named, tidy
 from .reading import Reading, choose_split
-from .table import Annotations, CategoryId, ImageId, Objects, sizes_of
+from .table import Annotations, CategoryId, ImageId, ObjectRows, sizes_of
 
 NULL = msgspec.Raw(b"null")
 NO_BOX = (np.nan,) * 4
@@ -97,10 +97,10 @@ def bounds_of(segmentation: object) -> tuple[float, ...]:
     try:
         match segmentation:
             case {"size": [int(height), int(width)]} if min(height, width) > 0 and height * width <= MAX_PIXELS:
-                code = masks.compress(segmentation, width, height)
+                code = segmentations.compress(segmentation, width, height)
                 return tuple(mask.toBbox({"size": [height, width], "counts": code}))
             case list([_, *_]):
-                points = np.concatenate(masks.outlines(segmentation))
+                points = np.concatenate(segmentations.outlines(segmentation))
                 return (*points.min(0), *np.ptp(points, axis=0))
     except (TypeError, ValueError, OverflowError):
         pass
@@ -172,7 +172,7 @@ def _boxes(annotations: list[_Annotation], reading: Reading) -> Doubles:
     return boxes
 
 
-def _apply_cvat_attributes(annotations: list[_Annotation], objects: Objects, reading: Reading) -> None:
+def _apply_cvat_attributes(annotations: list[_Annotation], objects: ObjectRows, reading: Reading) -> None:
     """CVAT gives a turned box as it was before the turn, and marks every mask as a crowd."""
     for row, annotation in enumerate(annotations):
         if annotation.attributes is NULL:
@@ -190,10 +190,10 @@ def _apply_cvat_attributes(annotations: list[_Annotation], objects: Objects, rea
                 continue  # a user's own attribute of that name
 
 
-def _objects(dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> Objects:
+def _objects(dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> ObjectRows:
     annotations = dataset.annotations or []
     crowd = OBJECT if reading.settings.crowds == "objects" else CROWD
-    objects = Objects.of(
+    objects = ObjectRows.of(
         _rows(
             [item.image_id for item in annotations], {str(image.id): row for row, image in enumerate(dataset.images)}
         ),

@@ -15,7 +15,7 @@ from ..core.report import Report
 from . import coco, unboxed, voc, yolo, yolo_layout
 from .classes import note_similar_names
 from .reading import Format, Reading
-from .table import Annotations, Objects
+from .table import Annotations, ObjectRows
 
 # Files that are part of a dataset, or of a format that is not read, and what to give instead.
 _WRONG_FILES = {
@@ -125,7 +125,7 @@ def _joined(tables: Sequence[Annotations]) -> Annotations:
         sizes=np.concatenate([table.sizes for table in tables]),
         class_names=names,
         category_ids=[id_of[name] for name in names] if ids_agree else None,
-        objects=Objects.concatenate([replace(t.objects, image=t.objects.image + start) for t, start in placed]),
+        objects=ObjectRows.concatenate([replace(t.objects, image=t.objects.image + start) for t, start in placed]),
         tags=np.concatenate([table.tags + (start, 0) for table, start in placed]),
         source_rows=np.repeat(np.arange(len(tables)), counts),
         positions=np.concatenate([table.positions for table in tables]),

@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.arrays import Doubles, Flags, Indices, Kinds
+from ..images.decode import Decoding
+from ..images.image import ImageFile
+from ..sources.folder import Folder
 
 ImageId = int | str
 CategoryId = int | str
 
 
 @dataclass
-class Objects:
+class ObjectRows:
     """One row an annotation, as it was read."""
 
     image: Indices  # row of the image
@@ -81,7 +84,7 @@ class Annotations:
     sizes: Indices  # [N, 2] width and height; 0 where the format does not say
     class_names: list[str] = field(default_factory=list)
     category_ids: list[CategoryId] | None = None  # None where the format has none
-    objects: Objects = field(default_factory=Objects.of)
+    objects: ObjectRows = field(default_factory=ObjectRows.of)
     tags: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
     # Where each image came from. Some proposal files are joined by position in the unfiltered source.
     source_rows: Indices = field(default_factory=lambda: np.empty(0, np.int64))
@@ -106,6 +109,11 @@ class Annotations:
         roots = [os.path.join(root, "") for root in self.roots]
         rows = zip(self.source_rows.tolist(), self.files, strict=True)
         return [file if os.path.isabs(file) else roots[source] + file for source, file in rows]
+
+    def image_files(self, decoding: Decoding) -> list[ImageFile]:
+        folders = [Folder(root) for root in self.roots]
+        rows = zip(self.source_rows.tolist(), self.files, self.sizes.tolist(), strict=True)
+        return [ImageFile(folders[source], file, (width, height), decoding) for source, file, (width, height) in rows]
 
     def with_images(self, rows: Indices) -> Self:
         """Only these images, with their objects and tags."""

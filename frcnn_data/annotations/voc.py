@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..boxes import IGNORED, OBJECT
 from ..core.arrays import Doubles, Indices
 from ..core.errors import DataError, brief
 from ..core.files import stem, text_of
 from ..core.work import progress, spans
+from ..geometry.boxes import IGNORED, OBJECT
 from ..images.header import SUFFIXES
 from . import mistakes, voc_xml
 from .classes import number_by_name
 from .locate import Located, missing_message, slashed, usable_images
 from .paths import Match, match_paths, tidy
 from .reading import MAX_LABEL_FILE_BYTES, Reading, choose_split
-from .table import Annotations, Objects, sizes_of
+from .table import Annotations, ObjectRows, sizes_of
 
 # XML files and pictures often lie in twin folders, such as `train/annotations` and `train/images`.
 _TWIN_FOLDER = re.compile(r"(?<![^/])(?:annotations?|anns?|xmls?|labels|jpegimages|images?|imgs?)(?=/)", re.IGNORECASE)
@@ -110,7 +110,7 @@ class _Chunk(NamedTuple):
     """Some files' contents as arrays, which take far less memory than their objects do."""
 
     sizes: Indices
-    objects: Objects  # with `classes` unset
+    objects: ObjectRows  # with `classes` unset
     names: list[str]
     bases: Doubles  # by object
 
@@ -126,7 +126,7 @@ def _read_files(paths: list[str], rows: range, reading: Reading) -> _Chunk:
             files.append(voc_xml.VocFile((0, 0), [], 1))
     counts = np.array([len(file.objects) for file in files], np.int64)
     found = [item for file in files for item in file.objects]
-    objects = Objects.of(
+    objects = ObjectRows.of(
         np.repeat(np.array(rows, np.int64), counts),
         [item.corners for item in found],
         np.zeros(len(found)),
@@ -151,7 +151,7 @@ def read(reading: Reading) -> Annotations:
     paths = [prefix + known[id] for id in ids]
     steps = progress(spans(len(ids), 256) or [range(0)], "Reading XML (256 files a step)")
     chunks = [_read_files(paths, rows, reading) for rows in steps]
-    objects = Objects.concatenate([chunk.objects for chunk in chunks])
+    objects = ObjectRows.concatenate([chunk.objects for chunk in chunks])
     class_names, classes = number_by_name([name for chunk in chunks for name in chunk.names])
     objects.classes[:] = classes
     bases = np.concatenate([chunk.bases for chunk in chunks])

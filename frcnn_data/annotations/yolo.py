@@ -13,7 +13,7 @@ from . import yolo_layout
 from .classes import distinct_names
 from .locate import slashed, usable_images
 from .reading import MAX_LABEL_FILE_BYTES, Reading
-from .table import Annotations, ImageId, Objects, unknown_sizes
+from .table import Annotations, ImageId, ObjectRows, unknown_sizes
 from .unboxed import ids_of
 
 _BOX = 5  # numbers: the class, then the centre and the size
@@ -138,7 +138,7 @@ def read(reading: Reading) -> Annotations:
         sizes=unknown_sizes(len(files)),
         class_names=distinct_names(list(names.values()), list(names), reading.report),
         category_ids=list(names),
-        objects=Objects.of(rows.images, boxes, np.searchsorted(list(names), class_ids), shapes=rows.polygons),
+        objects=ObjectRows.of(rows.images, boxes, np.searchsorted(list(names), class_ids), shapes=rows.polygons),
     )
     table = usable_images(table, missing, reading)
     _to_pixels(table)

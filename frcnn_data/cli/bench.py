@@ -22,16 +22,20 @@ def run(arguments: Namespace) -> None:
         batches = endless(loader)
         for _ in range(2 + 2 * loader.workers * loader.prefetch):  # compiles kernels, and empties the queue
             next(batches)
-        before, started, images = loader.timings, perf_counter(), 0
+        before = loader.timings
+        started = perf_counter()
+        images = 0
         while not images or perf_counter() - started < arguments.seconds:
             images += len(next(batches).indices)
         if loader.device.type == "cuda":
             import torch
 
             torch.cuda.synchronize(loader.device)
-        rate, timings = images / (perf_counter() - started), loader.timings - before
+        rate = images / (perf_counter() - started)
+        timings = loader.timings - before
     stages = {stage: 1000 * seconds / timings.batches for stage, seconds in timings.stages.items()}
-    waited, needed = 1000 * timings.waited / timings.batches, timings.workers_needed(arguments.step_ms / 1000)
+    waited = 1000 * timings.waited / timings.batches
+    needed = timings.workers_needed(arguments.step_ms / 1000)
     if arguments.json:
         result = {"images_per_second": rate, "workers": loader.workers, "waited_ms": waited, "stages_ms": stages}
         return say_json(result | {"step_ms": arguments.step_ms, "workers_needed": needed})

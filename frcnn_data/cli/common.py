@@ -6,15 +6,16 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from ..config.loaders import create_samplers
-from ..config.settings import Settings, read_settings
+from ..config.settings import Dataset, Settings, read_settings
 from ..core.errors import printable, require
 from ..indexed.files import ImageList
 from ..loader.loader import Loader
 from ..roidb.db import RoiDB
 
+Value = TypeVar("Value")
 _FLAGS = ("annotations", "images", "proposals", "split", "out")
 
 
@@ -34,13 +35,19 @@ def settings_of(arguments: Namespace, without: Sequence[str] = ()) -> Iterator[S
         yield read_settings(config, [*flags, *words], None if config else scratch)
 
 
-def chosen(by_split: dict[str, Any], val: bool) -> Any:
+def chosen(by_split: dict[str, Value], val: bool) -> Value:
     require("val" in by_split or not val, "--val", val, "left out, as there is no validation data")
     return by_split["val" if val else "train"]
 
 
+def as_roidb(data: Dataset) -> RoiDB:
+    """For commands that have called `require_detection`."""
+    assert isinstance(data, RoiDB)
+    return data
+
+
 def loader_of(settings: Settings, val: bool) -> Loader[Any]:
-    return Loader(chosen(create_samplers(settings), val), **settings.loader)
+    return settings.loader(chosen(create_samplers(settings), val))
 
 
 def say(line: object = "") -> None:
@@ -54,7 +61,7 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
 
 
-def say_json(value: Any) -> None:
+def say_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..proposals.methods import METHODS
 from ..roidb.propose import generate_proposals
-from .common import say, settings_of
+from .common import as_roidb, say, settings_of
 
 
 def _method(name: str) -> Any:
@@ -25,10 +25,8 @@ def _method(name: str) -> Any:
 def run(arguments: Namespace) -> None:
     if ":" in arguments.method and not arguments.name:
         raise ValueError("--name must be given with a function. Results are cached by it, so change it with the code.")
-    method, options = (
-        _method(arguments.method),
-        {key: getattr(arguments, key) for key in ("shard", "shards", "threads")},
-    )
+    method = _method(arguments.method)
+    options = {key: getattr(arguments, key) for key in ("shard", "shards", "threads")}
     with settings_of(arguments, without=["out"]) as settings:
         settings.require_detection()
         for split, call in settings.data.items():
@@ -38,6 +36,6 @@ def run(arguments: Namespace) -> None:
             if not isinstance(out, str) or out in METHODS:
                 raise ValueError(f"Give --out, or set {split}.proposals to the folder that is to hold them.")
             with tempfile.TemporaryDirectory() as scratch:
-                roidb = call.target(**call.arguments | {"proposals": None, "masks": False, "out": scratch})
+                roidb = as_roidb(call.but(proposals=None, masks=False, out=scratch)())
                 done = generate_proposals(roidb, method, out=out, name=arguments.name, **options)
                 say(f"{split}: proposals for {done:,} more of its {len(roidb):,} images are in {out}")

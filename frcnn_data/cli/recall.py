@@ -5,12 +5,12 @@ from argparse import Namespace
 from dataclasses import asdict, replace
 
 from ..config.loaders import create_data
-from ..config.settings import Call, Settings
+from ..config.settings import Settings
 from ..core.errors import DataError, printable
 from ..core.files import refuse_to_replace
 from ..roidb.db import RoiDB
 from ..roidb.recall import COUNTS, Recall, measure_recall
-from .common import chosen, inputs_of, say, say_json, say_table, settings_of
+from .common import as_roidb, chosen, inputs_of, say, say_json, say_table, settings_of
 
 
 def _say(source: str, result: Recall) -> None:
@@ -48,18 +48,14 @@ def _with_proposals(settings: Settings, split: str, source: str, top_n: int, out
     owner = split if split in settings.data else "train"  # a holdout comes out of the training data
     calls = {}
     for name in dict.fromkeys(("train", owner)):  # validation takes its classes from training
-        changes = {
-            "proposals": source if name == owner else None,
-            "top_n": top_n,
-            "masks": False,
-            "out": f"{out}/{name}",
-        }
-        calls[name] = Call(settings.data[name].target, settings.data[name].arguments | changes)
-    return chosen(create_data(replace(settings, data=calls)), split == "val")
+        proposals = source if name == owner else None
+        calls[name] = settings.data[name].but(proposals=proposals, top_n=top_n, masks=False, out=f"{out}/{name}")
+    return as_roidb(chosen(create_data(replace(settings, data=calls)), split == "val"))
 
 
 def run(arguments: Namespace) -> None:
-    counts, split = arguments.counts or COUNTS, "val" if arguments.val else "train"
+    counts = arguments.counts or COUNTS
+    split = "val" if arguments.val else "train"
     with settings_of(arguments, without=["proposals"]) as settings, tempfile.TemporaryDirectory() as scratch:
         settings.require_detection()
         roidbs = {
@@ -67,7 +63,7 @@ def run(arguments: Namespace) -> None:
             for number, source in enumerate(arguments.proposals or ())
         }
         data = {} if roidbs else create_data(settings)
-        roidbs = roidbs or {split: chosen(data, arguments.val)}
+        roidbs = roidbs or {split: as_roidb(chosen(data, arguments.val))}
         if arguments.plot:
             refuse_to_replace(arguments.plot, inputs_of(settings, [*roidbs.values(), *data.values()]))
         if not any(roidb.proposal_counts.any() for roidb in roidbs.values()):

@@ -2,9 +2,9 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,28 +13,44 @@ from ..adapters.pixels import to_uint8
 from ..config.loaders import create_data, create_samplers
 from ..core.errors import printable, require, require_int
 from ..core.files import refuse_to_replace
-from ..loader.loader import Loader
-from ..samplers.batches import DetectionBatch, RoiBatch
-from ..samplers.patches import MARGIN, PatchBatch
+from ..core.nested import is_tensor
+from ..images.layer import Colour
+from ..images.normalize import Normalize
+from ..indexed.base import IndexedData
+from ..indexed.files import ImageList
+from ..samplers.batch import Tensor
+from ..samplers.batches import DetectionBatch, RoiBatch, WithRois
+from ..samplers.images import ImageSampler
+from ..samplers.items import ItemBatch, ItemSampler
+from ..samplers.patches import MARGIN, PatchBatch, PatchSampler
+from ..samplers.rois import RoiSampler
 from .bench import endless
 from .common import chosen, inputs_of, say, settings_of
 
-_OBJECT, _FOREGROUND, _BACKGROUND, _MASK = (255, 225, 0), (0, 230, 90), (70, 150, 255), (255, 0, 200)
+_OBJECT = (255, 225, 0)
+_FOREGROUND = (0, 230, 90)
+_BACKGROUND = (70, 150, 255)
+_MASK = (255, 0, 200)
 _KEY = {"object": _OBJECT, "foreground": _FOREGROUND, "background or proposal": _BACKGROUND, "mask": _MASK}
-_MOST_TILES, _MOST_PROPOSALS, _LEAST_TILE, _LINE, _GAP = 64, 50, 128, 20, 6
+_MOST_TILES = 64
+_MOST_PROPOSALS = 50
+_LEAST_TILE = 128  # pixels, as are the rest
+_LEAST_SHEET = 380  # wide enough for the key
+_LINE = 20
+_GAP = 6
 _FONT = ImageFont.load_default(14)
 
 Tile = tuple[Image.Image, str]
 
 
-def _pictures(images: Any, normalize: Any) -> list[Image.Image]:
-    is_images = getattr(images, "ndim", 0) in (3, 4)
-    require(is_images, "The sampler's inputs", getattr(images, "shape", type(images)), "images, to be shown")
+def _pictures(images: Tensor, normalize: Normalize | None) -> list[Image.Image]:
+    require(is_tensor(images), "The sampler's inputs", type(images), "images, to be shown")
+    require(images.ndim in (3, 4), "The sampler's inputs", images.shape, "images, to be shown")
     pixels = to_uint8(images[:_MOST_TILES, None] if images.ndim == 3 else images[:_MOST_TILES], normalize)
     return [Image.fromarray(np.dstack(list(image.expand(3, -1, -1).byte().numpy()))) for image in pixels]
 
 
-def _hatch(picture: Image.Image, mask: Any, box: Any) -> None:
+def _hatch(picture: Image.Image, mask: Tensor, box: Iterable[SupportsFloat]) -> None:
     """Stripes, because a tint could be taken for the object's own colour."""
     left, top, right, bottom = (round(float(edge)) for edge in box)
     if right > left and bottom > top:
@@ -44,69 +60,87 @@ def _hatch(picture: Image.Image, mask: Any, box: Any) -> None:
         picture.paste(_MASK, (left, top, right, bottom), Image.fromarray(inside & (stripes > 4)))
 
 
+def _outline(picture: Image.Image, boxes: Tensor, colour: Colour, thickness: int) -> None:
+    for box in boxes.tolist():
+        ImageDraw.Draw(picture).rectangle(box, outline=colour, width=thickness)
+
+
+def _draw_rois(picture: Image.Image, batch: WithRois, slot: int) -> None:
+    is_own = batch.rois[:, 0] == slot
+    if not isinstance(batch, RoiBatch):
+        return _outline(picture, batch.rois[is_own, 1:][:_MOST_PROPOSALS], _BACKGROUND, 1)
+    is_foreground = batch.labels > 0
+    foreground = batch.rois[is_own & is_foreground, 1:]
+    if batch.mask_targets is not None:
+        for mask, box in zip(batch.mask_targets[is_own[is_foreground]], foreground, strict=True):
+            _hatch(picture, mask, box)
+    _outline(picture, batch.rois[is_own & ~is_foreground, 1:], _BACKGROUND, 1)
+    _outline(picture, foreground, _FOREGROUND, 2)
+
+
 def _detection_tiles(batch: DetectionBatch, names: list[str]) -> Iterator[Tile]:
     for slot, picture in enumerate(_pictures(batch.images, batch.normalize)):
-        own, (height, width) = batch.rois[:, 0] == slot, batch.image_sizes[slot]
-        layers = [(batch.rois[own, 1:][:_MOST_PROPOSALS], _BACKGROUND, 1)]
-        if isinstance(batch, RoiBatch):
-            positive = batch.labels > 0
-            layers = [
-                (batch.rois[own & ~positive, 1:], _BACKGROUND, 1),
-                (batch.rois[own & positive, 1:], _FOREGROUND, 2),
-            ]
-            if batch.mask_targets is not None:
-                for mask, box in zip(batch.mask_targets[own[positive]], layers[1][0], strict=True):
-                    _hatch(picture, mask, box)
+        height, width = batch.image_sizes[slot]
         for mask in batch.gt_masks[slot] if batch.gt_masks else ():
             _hatch(picture, mask, (0, 0, width, height))
+        if isinstance(batch, WithRois):
+            _draw_rois(picture, batch, slot)
+        _outline(picture, batch.gt_boxes[slot], _OBJECT, 3)
         draw = ImageDraw.Draw(picture)
-        for boxes, colour, thickness in [*layers, (batch.gt_boxes[slot], _OBJECT, 3)]:
-            for box in boxes.tolist():
-                draw.rectangle(box, outline=colour, width=thickness)
         for (x, y, _, _), label in zip(batch.gt_boxes[slot].tolist(), batch.gt_labels[slot].tolist(), strict=True):
-            draw.rectangle(draw.textbbox((x + 2, y), printable(names[label]), _FONT), fill=_OBJECT)
-            draw.text((x + 2, y), printable(names[label]), "black", _FONT)
+            name = printable(names[label])
+            draw.rectangle(draw.textbbox((x + 2, y), name, _FONT), fill=_OBJECT)
+            draw.text((x + 2, y), name, "black", _FONT)
         yield picture, f"image {batch.image_ids[slot]}{', flipped' if batch.flipped[slot] else ''}"
 
 
-def _patch_tiles(batch: PatchBatch, sampler: Any) -> Iterator[Tile]:
+def _patch_tiles(batch: PatchBatch, sampler: PatchSampler) -> Iterator[Tile]:
+    roidb = sampler.roidb
     for slot, picture in enumerate(_pictures(batch.inputs, sampler.normalize)):
-        inner, row = (MARGIN, MARGIN, picture.width - MARGIN, picture.height - MARGIN), batch.objects[slot]
+        inner = MARGIN, MARGIN, picture.width - MARGIN, picture.height - MARGIN
+        row = batch.objects[slot]
         if batch.head == "mask":
             _hatch(picture, batch.labels[slot], inner)
         ImageDraw.Draw(picture).rectangle(inner, outline=_BACKGROUND if row < 0 else _FOREGROUND, width=2)
-        name = "negative" if row < 0 else sampler.roidb.class_names[sampler.roidb[batch.indices[slot]].gt_labels[row]]
+        name = "negative" if row < 0 else roidb.class_names[roidb[batch.indices[slot]].gt_labels[row]]
         yield picture, f"{batch.head}: {name}"
 
 
-def _item_tiles(batch: Any, data: Any) -> Iterator[Tile]:
-    names = getattr(data, "class_names", None)
+def _item_tiles(batch: ItemBatch, data: IndexedData) -> Iterator[Tile]:
+    names = data.class_names if isinstance(data, ImageList) else None
     for picture, target in zip(_pictures(batch.inputs, data.normalize), batch.targets.tolist(), strict=False):
         zoom = max(_LEAST_TILE // max(picture.size), 1)
         large = picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
         yield large, names[target] if names else str(target)
 
 
-def picture_of(batch: Any, sampler: Any) -> Image.Image:
-    """One sheet, with a captioned tile for each image. Padding shows in the mean colour, as the network sees it."""
-    if isinstance(batch, DetectionBatch):
-        tiles = list(_detection_tiles(batch, sampler.roidb.class_names))
-    else:
-        tiles = list(
-            _patch_tiles(batch, sampler) if isinstance(batch, PatchBatch) else _item_tiles(batch, sampler.data)
-        )
-    across, (width, height) = math.ceil(len(tiles) ** 0.5), tiles[0][0].size
-    width, height = width + _GAP, height + _LINE + _GAP
-    sheet = Image.new("RGB", (max(across * width, 380), math.ceil(len(tiles) / across) * height + _LINE), (24, 24, 24))
-    draw, x = ImageDraw.Draw(sheet), float(_GAP)
+def _sheet(tiles: list[Tile], key: dict[str, Colour]) -> Image.Image:
+    across = math.ceil(len(tiles) ** 0.5)
+    down = math.ceil(len(tiles) / across)
+    width = tiles[0][0].width + _GAP
+    height = tiles[0][0].height + _LINE + _GAP
+    sheet = Image.new("RGB", (max(across * width, _LEAST_SHEET), down * height + _LINE), (24, 24, 24))
+    draw = ImageDraw.Draw(sheet)
     for slot, (picture, caption) in enumerate(tiles):
-        left, top = slot % across * width + _GAP // 2, slot // across * height
+        left = slot % across * width + _GAP // 2
+        top = slot // across * height
         draw.text((left, top + 2), printable(caption), "white", _FONT)
         sheet.paste(picture, (left, top + _LINE))
-    for word, colour in _KEY.items() if isinstance(batch, DetectionBatch | PatchBatch) else ():
+    x = float(_GAP)
+    for word, colour in key.items():
         draw.text((x, sheet.height - _LINE), word, colour, _FONT)
         x += draw.textlength(word, _FONT) + 3 * _GAP
     return sheet
+
+
+def picture_of(batch: Any, sampler: object) -> Image.Image:
+    """One sheet, with a captioned tile for each image. Padding shows in the mean colour, as the network sees it."""
+    if isinstance(sampler, ItemSampler):
+        return _sheet(list(_item_tiles(batch, sampler.data)), {})
+    if isinstance(sampler, PatchSampler):
+        return _sheet(list(_patch_tiles(batch, sampler)), _KEY)
+    assert isinstance(sampler, RoiSampler | ImageSampler)
+    return _sheet(list(_detection_tiles(batch, sampler.roidb.class_names)), _KEY)
 
 
 def run(arguments: Namespace) -> None:
@@ -117,7 +151,7 @@ def run(arguments: Namespace) -> None:
         for path in paths:
             refuse_to_replace(path, inputs_of(settings, data.values()))
         folder.mkdir(parents=True, exist_ok=True)
-        with Loader(chosen(create_samplers(settings, data), arguments.val), **settings.loader) as loader:
+        with settings.loader(chosen(create_samplers(settings, data), arguments.val)) as loader:
             for path, batch in zip(paths, endless(loader), strict=False):
                 picture_of(batch.to("cpu"), loader.sampler).save(path, compress_level=1)
                 say(f"Saved {path}")

@@ -1,32 +1,47 @@
 """Reads a config and its overrides, and checks all of it before any work starts."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 from ..annotations.classes import BACKGROUND
 from ..core.copies import SplitBy
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
-from ..core.errors import DataError, brief, printable, require, suggestion
+from ..core.errors import DataError, printable, require, suggestion
 from ..core.files import PathLike, absolute, read_with_status, stem, unreadable
-from ..indexed.arrays import IdxData
+from ..images.normalize import Normalize
 from ..indexed.base import IndexedData
 from ..indexed.files import ImageFolder, ImageList
-from ..indexed.transforms import Step
+from ..indexed.idx import IdxData
+from ..indexed.pipeline import PipelineStep
 from ..loader.loader import Loader, check_counts
 from ..roidb.build import build_roidb
 from ..roidb.db import RoiDB
+from ..samplers.images import ImageSampler, ProposalSampler
 from ..samplers.items import ItemSampler, RandomSampler, SequentialSampler, ShuffledSampler
 from ..samplers.patches import PatchSampler
-from ..samplers.proposals import ProposalSampler
+from ..samplers.protocol import BaseSampler
 from ..samplers.rois import RoiSampler
-from .typed import FromCommandLine, Typer
+from .overrides import overridden
+from .typed import Arguments, Section, Typer
+
+Result = TypeVar("Result", covariant=True)
+Dataset = RoiDB | IndexedData
+AnySampler = BaseSampler[Any, Any]
 
 SPLITS = ("train", "val")
 _SECTIONS = (*SPLITS, "sampler", "val_sampler", "loader", "holdout", "pixel_stats")
-_SAMPLERS = RoiSampler, ProposalSampler, PatchSampler, ShuffledSampler, RandomSampler, SequentialSampler
+_VALIDATED_BY: dict[type[AnySampler], type[AnySampler]] = {
+    RoiSampler: ProposalSampler,
+    ProposalSampler: ProposalSampler,
+    ImageSampler: ImageSampler,
+    PatchSampler: PatchSampler,
+    ShuffledSampler: SequentialSampler,
+    RandomSampler: SequentialSampler,
+    SequentialSampler: SequentialSampler,
+}
+_SAYS_WHERE = "a section that says where the data is"
 
 
 @dataclass(frozen=True)
@@ -39,135 +54,169 @@ class Holdout:
 
 
 @dataclass(frozen=True)
-class Call:
-    target: Any
-    arguments: dict[str, Any]
+class Call(Generic[Result]):
+    """A function or class, with the keyword arguments that a section gives it, checked against its signature."""
+
+    target: Callable[..., Result]
+    arguments: Arguments
+
+    def __call__(self, *first: object, **defaults: object) -> Result:
+        return self.target(*first, **defaults | self.arguments)
+
+    def but(self, **changes: object) -> Self:
+        return replace(self, arguments=self.arguments | changes)
 
 
 @dataclass(frozen=True)
 class Settings:
-    data: dict[str, Call]  # by split
-    transforms: dict[str, tuple[Step, ...]]
-    samplers: dict[str, Call]
-    loader: dict[str, Any]
+    """A whole config. Its dicts are by split."""
+
+    sampler_type: type[AnySampler]
+    data: dict[str, Call[Dataset]]
+    transforms: dict[str, tuple[PipelineStep, ...]]
+    samplers: dict[str, Call[AnySampler]]
+    loader: Call[Loader[Any]]
     holdout: Holdout | None
-    pixel_stats: dict[str, Any]
+    pixel_stats: Call[Normalize]
     path: str | None = None  # of the config
 
     @property
     def is_labelled(self) -> bool:
-        return issubclass(self.samplers["train"].target, ItemSampler)
+        return issubclass(self.sampler_type, ItemSampler)
 
     def require_detection(self) -> None:
-        require(not self.is_labelled, "sampler.type", self.samplers["train"].target.__name__, "for detection")
+        require(not self.is_labelled, "sampler.type", self.sampler_type.__name__, "for detection")
 
-    def data_call(self, split: str, train: RoiDB | IndexedData | None) -> Call:
+    def data_call(self, split: str, train: Dataset | None) -> Call[Dataset]:
         """Validation takes training's classes, unless those are background alone; and its levels and bands."""
         call = self.data[split]
-        if not isinstance(train, RoiDB | ImageList):
+        if not isinstance(train, RoiDB | ImageList) or call.target is IdxData:
             return call
         given = self.data["train"].arguments
-        shared = {"levels": train.levels, "bands": given.get("bands")}
-        arguments = shared | call.arguments
+        call = Call(call.target, {"levels": train.levels, "bands": given.get("bands")} | call.arguments)
         if isinstance(renames := given.get("classes"), dict):
-            arguments["classes"] = {BACKGROUND: BACKGROUND} | renames
-        elif train.class_names and (self.is_labelled or len(train.class_names) > 1):
-            arguments["classes"] = train.class_names
-        return call if call.target is IdxData else Call(call.target, arguments)
+            return call.but(classes={BACKGROUND: BACKGROUND} | renames)
+        if train.class_names and (self.is_labelled or len(train.class_names) > 1):
+            return call.but(classes=train.class_names)
+        return call
 
 
-def _typed_in(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _typed_in(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed_in(item) for item in value]
-    return value and FromCommandLine(value)
-
-
-def _apply(tree: dict[str, Any], override: str) -> None:
-    key, equals, text = (part.strip() for part in str(override).partition("="))
-    require(equals and key, "An override", override, "key=value, such as loader.workers=4")
-    is_yaml = text in ("", "null", "~") or text[0] in "[{'\""  # anything else is text, whatever it holds
-    is_yaml = is_yaml and not re.fullmatch(r"\[-?\d*:-?\d*\]", text)  # a slice
-    node: Any = tree
-    parts = key.split(".")
-    for depth, part in enumerate(parts):
-        place: Any = int(part) if isinstance(node, list) and part.isdecimal() else part
-        if not (isinstance(node, dict) or (isinstance(node, list) and place in range(len(node)))):
-            raise ValueError(f"{key} cannot be set: {'.'.join(parts[:depth])} is {brief(node)}.")
-        if depth == len(parts) - 1:
-            node[place] = _typed_in(parse_yaml(text, f"The value of {key}") if is_yaml else text)
-        else:
-            if isinstance(node, dict) and not node.get(place):
-                node[place] = {}
-            node = node[place]
-
-
-def _typed(tree: dict[str, Any], folder: str, cache: str) -> Settings:
+def _sections_of(tree: dict[str, Yaml]) -> dict[str, Section]:
+    sections: dict[str, Section] = {key: {} for key in _SECTIONS}
     for key, section in tree.items():
         if key not in _SECTIONS:
             raise ValueError(f"{key} is not a section. {suggestion(key, _SECTIONS)}")
         require(isinstance(section or {}, dict), key, section, "a section of `key: value` lines")
-    sections, typer = {key: dict(tree.get(key) or {}) for key in _SECTIONS}, Typer(folder)
-    require(sections["train"], "train", None, "a section that says where the data is")
-    kind = typer.choose(sections["sampler"], _SAMPLERS, "sampler", RoiSampler)
-    is_labelled = issubclass(kind, ItemSampler)
-    val_kind: Any = SequentialSampler if is_labelled else PatchSampler if kind is PatchSampler else ProposalSampler
-    typer.choose(sections["val_sampler"], [val_kind], "val_sampler", val_kind)
-    given = "roidb", "data", "like"
-    samplers = {"train": Call(kind, typer.arguments(kind, sections["sampler"], "sampler", given))}
-    inherited = {
-        key: value for key, value in sections["sampler"].items() if kind is PatchSampler or key == "batch_size"
-    }
-    val_section = inherited | sections["val_sampler"]
-    samplers["val"] = Call(val_kind, typer.arguments(val_kind, val_section, "val_sampler", (*given, "train")))
+        sections[key] = dict(section) if isinstance(section, dict) else {}
+    return sections
 
-    data, transforms = {}, {}
-    for split in SPLITS:
-        section = sections[split]
-        if is_labelled:
-            transforms[split] = typer.value(section.pop("transform", None) or [], Sequence[Step], f"{split}.transform")
-        if is_labelled and any(value for key, value in section.items() if key != "type"):
-            source = typer.choose(section, (ImageFolder, IdxData), split, ImageFolder)
-            data[split] = Call(source, typer.arguments(source, section, split))
-        elif section and not is_labelled:
-            section = {"masks": str(kind is PatchSampler or bool(sections["sampler"].get("targets")))} | section
-            section["out"] = section.get("out") or os.path.join(cache, split)
-            data[split] = Call(build_roidb, typer.arguments(build_roidb, section, split))
-    require("train" in data, "train", tree["train"], "a section that says where the data is")
-    classes = [call.arguments.get("classes") for call in data.values()]
-    require(classes[-1] in (None, classes[0]), "val.classes", classes[-1], "left out, as validation takes training's")
-    stores = [call.arguments["out"] for call in data.values() if not is_labelled]
-    require(len(set(stores)) == len(stores), "val.out", stores[-1:], "another folder than train.out")
-    holdout = typer.value(sections["holdout"] or None, Holdout | None, "holdout")
-    require(
-        not holdout or 0 < holdout.fraction < 1, "holdout.fraction", holdout and holdout.fraction, "between 0 and 1"
-    )
-    require(not (holdout and "val" in data), "holdout", holdout, "left out, as val has data of its own")
-    pixel_stats = typer.arguments(
-        IndexedData.pixel_stats, {"out": cache} | sections["pixel_stats"], "pixel_stats", ["self"]
-    )
-    loader = typer.arguments(Loader, sections["loader"], "loader", ["sampler"])
-    check_counts(**{key: loader[key] for key in ("seed", "workers", "prefetch") if key in loader})
-    return Settings(data, transforms, samplers, loader, holdout, pixel_stats)
+
+class _Reader:
+    """Turns each section into the call that it stands for."""
+
+    def __init__(self, tree: dict[str, Yaml], folder: str, cache: str) -> None:
+        self._sections = _sections_of(tree)
+        require(self._sections["train"], "train", None, _SAYS_WHERE)
+        self._typer = Typer(folder)
+        self._cache = cache
+        self._sampler_type = self._typer.choose(self._sections["sampler"], _VALIDATED_BY, "sampler", RoiSampler)
+        self._is_labelled = issubclass(self._sampler_type, ItemSampler)
+
+    def _call(self, target: Callable[..., Result], section: Section, key: str, *given: str) -> Call[Result]:
+        return Call(target, self._typer.arguments(target, section, key, given))
+
+    def _samplers(self) -> dict[str, Call[AnySampler]]:
+        train, val = self._sections["sampler"], self._sections["val_sampler"]
+        val_type = _VALIDATED_BY[self._sampler_type]
+        self._typer.choose(val, [val_type], "val_sampler", val_type)
+        inherited = {key: value for key, value in train.items() if val_type is PatchSampler or key == "batch_size"}
+        given = "roidb", "data", "like"
+        return {
+            "train": self._call(self._sampler_type, train, "sampler", *given),
+            "val": self._call(val_type, inherited | val, "val_sampler", *given, "train"),
+        }
+
+    def _transform(self, split: str) -> tuple[PipelineStep, ...]:
+        steps = self._sections[split].get("transform") if self._is_labelled else None
+        typed = self._typer.value(steps or [], Sequence[PipelineStep], f"{split}.transform")
+        return tuple(typed)
+
+    def _labelled_data(self, split: str) -> Call[Dataset] | None:
+        section = {key: value for key, value in self._sections[split].items() if key != "transform"}
+        if not any(value for key, value in section.items() if key != "type"):
+            return None
+        return self._call(self._typer.choose(section, (ImageFolder, IdxData), split, ImageFolder), section, split)
+
+    def _roidb(self, split: str) -> Call[Dataset] | None:
+        section = self._sections[split]
+        if not section:
+            return None
+        needs_masks = self._sampler_type is PatchSampler or bool(self._sections["sampler"].get("targets"))
+        out = section.get("out") or os.path.join(self._cache, split)
+        return self._call(build_roidb, {"masks": str(needs_masks), **section, "out": out}, split)
+
+    def _data(self) -> dict[str, Call[Dataset]]:
+        read = self._labelled_data if self._is_labelled else self._roidb
+        data = {split: call for split in SPLITS if (call := read(split))}
+        require("train" in data, "train", self._sections["train"], _SAYS_WHERE)
+        if "val" in data:
+            train, val = data["train"].arguments, data["val"].arguments
+            classes = val.get("classes")
+            require(
+                classes in (None, train.get("classes")),
+                "val.classes",
+                classes,
+                "left out, as validation takes training's",
+            )
+            require(
+                self._is_labelled or val["out"] != train["out"],
+                "val.out",
+                val.get("out"),
+                "another folder than train.out",
+            )
+        return data
+
+    def _holdout(self, has_val: bool) -> Holdout | None:
+        if not self._sections["holdout"]:
+            return None
+        holdout: Holdout = self._typer.value(self._sections["holdout"], Holdout, "holdout")
+        require(0 < holdout.fraction < 1, "holdout.fraction", holdout.fraction, "between 0 and 1")
+        require(not has_val, "holdout", holdout, "left out, as val has data of its own")
+        return holdout
+
+    def settings(self) -> Settings:
+        samplers = self._samplers()
+        transforms = {split: self._transform(split) for split in SPLITS}
+        data = self._data()
+        holdout = self._holdout(has_val="val" in data)
+        stats_section = {"out": self._cache, **self._sections["pixel_stats"]}
+        pixel_stats = self._call(IndexedData.pixel_stats, stats_section, "pixel_stats", "self")
+        loader: Call[Loader[Any]] = self._call(Loader, self._sections["loader"], "loader", "sampler")
+        check_counts(
+            **{key: value for key, value in loader.arguments.items() if key in ("seed", "workers", "prefetch")}
+        )
+        return Settings(self._sampler_type, data, transforms, samplers, loader, holdout, pixel_stats)
+
+
+def _tree_of(path: str) -> dict[str, Yaml]:
+    try:
+        tree = parse_yaml(read_with_status(path, limit=MAX_YAML_BYTES)[0], path)
+    except OSError as error:
+        raise DataError(unreadable(path, error)) from None
+    if not isinstance(tree, dict):
+        raise DataError(f"{path} is not a config: it has no sections, such as `train:`.")
+    return tree
 
 
 def read_settings(config: PathLike | None, overrides: Sequence[str], cache: str | None = None) -> Settings:
     """Stores that the config does not place go under `cache`: by default, `cache/NAME` beside the file."""
-    tree: Yaml = {}
     path = absolute("settings" if config is None else config)
-    if config is not None:
-        try:
-            tree = parse_yaml(read_with_status(path, limit=MAX_YAML_BYTES)[0], path)
-        except OSError as error:
-            raise DataError(unreadable(path, error)) from None
-    if not isinstance(tree, dict):
-        raise DataError(f"{path} is not a config: it has no sections, such as `train:`.")
     folder = os.path.dirname(path)
+    tree = {} if config is None else _tree_of(path)
     try:
         for override in overrides:
-            _apply(tree, override)
-        settings = _typed(tree, folder, cache or os.path.join(folder, "cache", stem(path)))
-        return settings if config is None else replace(settings, path=path)
+            tree = overridden(tree, override)
+        settings = _Reader(tree, folder, cache or os.path.join(folder, "cache", stem(path))).settings()
     except ValueError as error:
         raise ValueError(printable(error if config is None else f"{path}: {error}")) from None
+    return settings if config is None else replace(settings, path=path)

@@ -6,12 +6,19 @@ import inspect
 import os
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, get_args, get_origin
+from collections.abc import Callable, Collection
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
+from ..core.documents import Yaml
 from ..core.errors import brief, suggestion
 from ..proposals.methods import METHODS
 from ..roidb.stats import BoxStats
+from ..transforms.protocol import Transform
+from .steps import step_types
+
+Section = dict[str, Yaml]
+Arguments = dict[str, Any]  # of the types that a signature asks for
+Kind = TypeVar("Kind", bound=type)
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
@@ -26,7 +33,14 @@ class _Mismatch(Exception):
 
 
 def _options(hint: Any) -> list[Any]:
-    return list(get_args(hint)) if get_origin(hint) in (typing.Union, types.UnionType) else [hint]
+    """The types that a value may have."""
+    members = get_args(hint) if get_origin(hint) in (typing.Union, types.UnionType) else [hint]
+    return [option for member in members for option in (step_types() if member is Transform else [member])]
+
+
+def _is_object(hint: Any) -> bool:
+    """Whether a config gives it as `{type: Name, ...}`."""
+    return dataclasses.is_dataclass(hint)
 
 
 def _is_path(hint: Any) -> bool:
@@ -46,14 +60,14 @@ def _expected(hint: Any) -> list[str]:
             words.append("a list")
         elif origin is collections.abc.Mapping:
             words.append("a map")
-        elif dataclasses.is_dataclass(option):
-            words.append(f"{{type: {option.__name__}}}")  # type: ignore[union-attr]
+        elif _is_object(option):
+            words.append(f"{{type: {option.__name__}}}")
         elif option in _PLAIN:
             words.append("a path" if option is str and any(map(_is_path, options)) else _PLAIN[option])
     return list(dict.fromkeys(words))
 
 
-def _scalar(text: str, hint: Any) -> Any:
+def _scalar(text: str, hint: Any) -> object:
     try:
         if hint is bool:
             return _BOOLEANS[text.strip().lower()]
@@ -74,6 +88,8 @@ def _scalar(text: str, hint: Any) -> Any:
 
 
 class Typer:
+    """Types the values of one config, whose relative paths start from `folder`."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
@@ -85,7 +101,7 @@ class Typer:
         folder = "" if isinstance(text, FromCommandLine) else self._folder
         return os.path.abspath(os.path.join(folder, os.path.expanduser(text.replace("\\", "/"))))
 
-    def choose(self, value: Mapping[str, Any], kinds: Collection[Any], key: str, default: Any = None) -> Any:
+    def choose(self, value: Section, kinds: Collection[Kind], key: str, default: Kind | None = None) -> Kind:
         """The one of `kinds` that the section's `type` names."""
         by_name = {kind.__name__: kind for kind in kinds}
         if value.get("type") is None and default:
@@ -94,7 +110,7 @@ class Typer:
             raise ValueError(f"{key}.type cannot be {brief(name)}. {suggestion(name, by_name)}")
         return by_name[name]
 
-    def _object(self, value: Any, kinds: list[Any], key: str) -> Any:
+    def _object(self, value: Section, kinds: list[type], key: str) -> object:
         kind = self.choose(value, kinds, key, kinds[0] if len(kinds) == 1 else None)
         arguments = self.arguments(kind, value, key)
         try:
@@ -102,7 +118,7 @@ class Typer:
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from None
 
-    def _one(self, value: Any, hint: Any, key: str) -> Any:
+    def _one(self, value: Yaml, hint: Any, key: str) -> object:
         origin, parts = get_origin(hint), get_args(hint)
         if isinstance(value, str):
             return _scalar(value, hint)
@@ -118,14 +134,15 @@ class Typer:
             return None
         raise _Mismatch
 
-    def value(self, value: Any, hint: Any, key: str) -> Any:
+    def value(self, value: Yaml, hint: Any, key: str) -> Any:
+        """`value` as the type that `hint` says. `key` names it in an error."""
         options = _options(hint)
         if value == "" and (str not in options or any(map(_is_path, options))):
             raise ValueError(f"{key} is empty. Give it a value, write null, or remove it for the default.")
-        kinds = [option for option in options if dataclasses.is_dataclass(option)]
+        kinds = [option for option in options if _is_object(option)]
         if isinstance(value, str) and any(map(_is_path, options)):
             return self._path(value, key)
-        if isinstance(value, str) and value in (kind.__name__ for kind in kinds):  # type: ignore[union-attr]
+        if isinstance(value, str) and value in (kind.__name__ for kind in kinds):
             value = {"type": value}
         if isinstance(value, dict) and kinds:
             return self._object(value, kinds, key)
@@ -138,12 +155,12 @@ class Typer:
         raise ValueError(f"{key} must be {' or '.join(_expected(hint))}, not {found}.")
 
     def arguments(
-        self, target: Callable[..., Any], section: Mapping[str, Any], key: str, given: Collection[str] = ()
-    ) -> dict[str, Any]:
+        self, target: Callable[..., object], section: Section, key: str, given: Collection[str] = ()
+    ) -> Arguments:
         """`section` as keyword arguments of `target`. The caller supplies those in `given`, if they are needed."""
         parameters = {
             name: parameter
-            for name, parameter in inspect.signature(target).parameters.items()
+            for name, parameter in inspect.signature(target, eval_str=True).parameters.items()
             if not name.startswith("_") and name not in given
         }
         for name in section:

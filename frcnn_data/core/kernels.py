@@ -10,8 +10,6 @@ from typing import TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 
-from .arrays import Array as Array
-
 Function = TypeVar("Function", bound=Callable[..., object])
 
 

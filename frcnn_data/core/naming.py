@@ -98,6 +98,17 @@ def _canonical(value: Json) -> str:
     return ascii(value)
 
 
+def names_only(description: Json) -> Json:
+    """`description` without the state of any object, as format 1 had it."""
+    if isinstance(description, list):
+        return [names_only(item) for item in description]
+    if not isinstance(description, dict):
+        return description
+    if NAME in description and description[NAME] != "set":
+        return description[NAME]
+    return {key: names_only(item) for key, item in description.items()}
+
+
 def agrees_by_name(recorded: object, own: Json) -> bool:
     """Whether `own` fits a description that holds only the names of objects, as format 1's does."""
     if isinstance(own, dict) and NAME in own and isinstance(recorded, str):

@@ -61,7 +61,7 @@ def _is_too_new(status: os.stat_result) -> bool:
     return 0 <= time.time_ns() - status.st_ctime_ns < _tick(status)
 
 
-def _settled_stamp(path: str | bytes) -> str:
+def settled_stamp(path: str | bytes) -> str:
     """A stamp that any change after this call alters."""
     try:
         status = os.stat(path)
@@ -89,7 +89,7 @@ def _lookup_stamp(found: str | None) -> str:
 def _current_stamp(dependency: Dependency) -> str:
     if dependency.kind == "lookup":
         return _lookup_stamp(respelled(os.fsdecode(dependency.path)))
-    return ",".join(map(_settled_stamp, (dependency.folders or dependency.path).split(b"\0")))
+    return ",".join(map(settled_stamp, (dependency.folders or dependency.path).split(b"\0")))
 
 
 def _head_digest(head: bytes, status: os.stat_result) -> str:
@@ -137,7 +137,7 @@ def _observe_folders(dependency: Dependency) -> list[str]:
     stamps: dict[str, str] = {}
 
     def depends_on(path: str) -> None:
-        stamps.setdefault(path, _settled_stamp(path))
+        stamps.setdefault(path, settled_stamp(path))
 
     find = _FINDERS[dependency.kind]
     found = find(os.fsdecode(dependency.path), _unpack(dependency.names), depends_on)
@@ -191,7 +191,7 @@ class Watch:
         try:
             data, status = read_with_status(path, head=HEAD_BYTES if head else None, limit=limit)
         except OSError as error:
-            self.dependencies.append(Dependency("head", os.fsencode(path), _settled_stamp(path), ""))
+            self.dependencies.append(Dependency("head", os.fsencode(path), settled_stamp(path), ""))
             raise DataError(unreadable(path, error)) from None
         stamp = "" if _is_too_new(status) else _stamp(status)  # no stamp: it is hashed next time
         digest = _head_digest(data, status) if head else xxhash.xxh3_128_hexdigest(data)

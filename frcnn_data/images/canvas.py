@@ -1,17 +1,15 @@
 """A batch's pixels, while they are being painted."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from ..core.kernels import Array
+from ..core.arrays import Array, Doubles, Floats, Octets, Pixels
 from .decode import Picture
-from .normalize import Normalize, levels_of
-from .resample import FRAME, ORIGIN, STEP, paint
-from .window import Window
-
-FIRST = np.zeros(1, np.int64)
+from .normalize import Normalize, channel_table
+from .resample import CHANNEL, FRAME, ORIGIN, STEP, normalise_planes, paint
 
 
 class Allocate(Protocol):
@@ -20,46 +18,68 @@ class Allocate(Protocol):
     def __call__(self, shape: tuple[int, ...], dtype: DTypeLike, /) -> Array: ...
 
 
+class RawAllocate(ABC):
+    """An `Allocate` whose batches travel before they are normalised, since uint8 is a quarter as much to move."""
+
+    @abstractmethod
+    def __call__(self, shape: tuple[int, ...], dtype: DTypeLike, /) -> Array: ...
+
+
+class Pending(NamedTuple):
+    """The normalisation that raw pixels still need. Outside each image's frame the result is 0."""
+
+    table: Floats
+    frames: NDArray[np.int32]  # [B, 4]
+
+
 class Canvas:
     """[B, C, H, W] pixels. A sampler puts it in its batch, and the loader delivers it as a tensor.
 
-    An `allocate` with a true `raw_pixels` attribute gets uint8, and applies `pending` within `frames` itself.
+    Args:
+        allocate: what the sampler's `make` was given.
+        shape: images, channels, height and width.
+        normalize: how levels become float32. With None they stay uint8.
     """
 
-    def __init__(
-        self, allocate: Allocate, shape: tuple[int, int, int, int], normalize: Normalize | None, fill: int = 0
-    ) -> None:
-        now = normalize is not None and not getattr(allocate, "raw_pixels", False)
-        self.array: Any = allocate(shape, np.float32 if now else np.uint8)
-        self.pending: Any = None if now or normalize is None else levels_of(normalize, shape[1])
-        self.frames: Any = None if self.pending is None else np.empty((shape[0], 4), np.int32)
-        self._levels = levels_of(normalize, shape[1], fill, now)
+    def __init__(self, allocate: Allocate, shape: tuple[int, int, int, int], normalize: Normalize | None) -> None:
+        count, self.channels, _, _ = shape
+        self._normalize = normalize
+        self._is_float = normalize is not None and not isinstance(allocate, RawAllocate)
+        self.array = allocate(shape, np.float32 if self._is_float else np.uint8)
+        self.pending = None
+        if normalize is not None and not self._is_float:
+            self.pending = Pending(channel_table(normalize, self.channels), np.empty((count, 4), np.int32))
+        self._unfilled_table = self._table(())
 
-    def paint_many(self, first_slot: int, sources: Array, picks: Array, placements: Array) -> None:
-        slots = slice(first_slot, first_slot + len(picks))
-        paint(sources, picks, placements, self.array[slots], self._levels)
-        if self.frames is not None:
-            self.frames[slots] = placements[:, FRAME:]
+    def _table(self, fill: tuple[int, ...]) -> Floats:
+        return channel_table(self._normalize, self.channels, fill, self._is_float)
 
-    def paint(self, slot: int, picture: Picture, placement: Array) -> None:
-        self.paint_many(slot, picture.pixels[None], FIRST, _onto(picture, placement))
+    def paint_stack(self, first_slot: int, sources: Pixels, placements: Doubles, fill: tuple[int, ...] = ()) -> None:
+        """Paint images [N, h, w, C] into N slots, as `resample.paint` does. The `fill` is black by default."""
+        slots = slice(first_slot, first_slot + len(placements))
+        paint(sources, placements, self.array[slots], self._table(fill) if fill else self._unfilled_table)
+        if self.pending is not None:
+            self.pending.frames[slots] = placements[:, FRAME:]
+
+    def paint_picture(self, slot: int, picture: Picture, placement: Doubles, fill: tuple[int, ...] = ()) -> None:
+        """Likewise for one picture. `placement` [1, 12] is for its full size, though it may have been reduced."""
+        if picture.reduction > 1:
+            placement = placement.copy()
+            placement[0, ORIGIN : ORIGIN + 2] += picture.x_shift, picture.y_shift
+            placement[0, ORIGIN : STEP + 2] /= picture.reduction
+        self.paint_stack(slot, picture.pixels[None], placement, fill)
+
+    def put_planes(self, slot: int, planes: Octets, frame: tuple[int, int, int, int]) -> None:
+        """Fill a slot with finished RGB or gray `planes` of the canvas's size, which are 0 outside `frame`."""
+        table = self._unfilled_table
+        if table[CHANNEL, 0]:  # blue first
+            planes = planes[::-1].copy()
+        if self._is_float:
+            normalise_planes(planes[None], table, np.array([frame], np.int32), self.array[slot : slot + 1])
+        else:
+            self.array[slot] = planes
+        if self.pending is not None:
+            self.pending.frames[slot] = frame
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.array, dtype, copy=bool(copy) or None)
-
-
-def _onto(picture: Picture, placement: Array) -> Array:
-    if picture.reduction > 1:
-        placement = placement.copy()
-        placement[0, ORIGIN : ORIGIN + 2] += picture.x_shift, picture.y_shift
-        placement[0, ORIGIN : STEP + 2] /= picture.reduction
-    return placement
-
-
-def render(picture: Picture, window: Window) -> Array:
-    """What `window` shows of `picture`, as uint8 [H, W, C]."""
-    if picture.reduction == 1 and window == Window.whole(*picture.pixels.shape[1::-1]):
-        return picture.pixels
-    canvas = Canvas(np.empty, (1, picture.pixels.shape[2], window.height, window.width), None)
-    canvas.paint(0, picture, window.placement())
-    return np.stack(list(canvas.array[0]), axis=-1)

@@ -9,7 +9,7 @@ from PIL import Image
 from ..core.arrays import Array, Pixels
 from ..core.errors import ImageError
 from . import jpeg, tiff
-from .header import PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic, parse_header, read_image_file
+from .header import PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic
 from .levels import Bands, Levels, Samples, choose_bands, to_pixels
 
 # By EXIF orientation: whether to transpose, then to mirror columns, then rows.
@@ -160,10 +160,3 @@ def in_annotated_frame(decoding: Decoding, header: Header, path: str, size: tupl
         f"{path} is {width}x{height}, but its annotations say {size[0]}x{size[1]}. "
         "Was the image resized after it was labelled?"
     )
-
-
-def read_annotated(path: str, size: tuple[int, int], decoding: Decoding, shrink: float = 1) -> Picture:
-    """Read and decode the file of an image that is annotated as being of `size`."""
-    data = read_image_file(path)
-    header = parse_header(data, path)
-    return decode(data, header, path, in_annotated_frame(decoding, header, path, size), shrink)

@@ -1,126 +1,75 @@
-"""Object masks: stored as COCO's compressed run lengths, and cut out by the same kernel as pixels."""
-
-import re
-from typing import Any
+"""Renders masks with the same kernels as pixels, so that each lies exactly on its object."""
 
 import numpy as np
 
-from ..core.arrays import Doubles
-from ..core.kernels import Array, kernel
-from .normalize import levels_of
+from ..core.arrays import Flags, Octets
+from ..geometry import run_lengths
+from ..geometry.instances import Objects
+from ..geometry.view import Rectangle, View
+from ..geometry.warp import Warp, mirror
+from .normalize import channel_table
+from .render import placements_of
 from .resample import paint
-from .window import Window
+from .slant import paint_slanted
 
-MAX_OUTLINE = 1_000_000  # pixels; drawing a polygon takes about 100 bytes for each
-_MAX_LAPS = 100  # of the image's own outline
-_RUN_LENGTHS = re.compile(rb"(?:[P-o]{0,6}+[0-O])++")
+_HALF = 128
 
 
-def outlines(segmentation: list[Any], box: Doubles | None = None) -> list[Doubles]:
-    """A segmentation's polygons as [points, 2], without scraps of under three points.
-
-    Two points alone are labelme's rectangle, if they agree with the object's `box` or it has none.
-    """
-    parts = segmentation if isinstance(segmentation[0], list | np.ndarray) else [segmentation]
-    polygons = [np.asarray(points, np.float64).reshape(-1, 2) for points in parts]
-    if len(polygons) == 1 and len(polygons[0]) == 2:
-        (left, top), (right, bottom) = np.sort(polygons[0], axis=0)
-        if box is None or np.allclose([left, top, right, bottom], box, rtol=0, atol=1):
-            return [np.array([[left, top], [right, top], [right, bottom], [left, bottom]])]
-    return [polygon for polygon in polygons if len(polygon) >= 3]
-
-
-def _check_drawable(polygons: list[Doubles], width: int, height: int) -> None:
-    points = np.concatenate(polygons)
-    if not np.abs(points).max() <= 16 * (width + height):
-        raise ValueError("a polygon has a point that is not a number, or is far outside the image")
-    length = sum(np.abs(np.diff(polygon, axis=0)).max(axis=1).sum() for polygon in polygons)
-    limit = min(MAX_OUTLINE, _MAX_LAPS * 2 * (width + height))
-    if length > limit:
-        raise ValueError(f"its outline is {length:,.0f} pixels long, past the limit of {limit:,} for this image")
-
-
-@kernel
-def _run_lengths(code: Array) -> Array:
-    """Five bits a character; each run after the third is a difference from the run before last."""
-    runs, count, value, shift = np.empty(len(code), np.int64), 0, 0, 0
-    for character in code:
-        bits = np.int64(character) - 48
-        value, shift = value | (bits & 31) << shift, shift + 5  # type: ignore[assignment]
-        if not bits & 32:
-            if bits & 16:
-                value |= -1 << shift
-            runs[count] = value + (runs[count - 2] if count > 2 else 0)
-            count, value, shift = count + 1, 0, 0
-    return runs[:count]
-
-
-def compress(segmentation: object, width: int, height: int, box: Doubles | None = None) -> bytes:
-    """COCO's polygons or RLE to run lengths; empty if there is no mask. A bad one raises ValueError or TypeError."""
-    from pycocotools import mask
-
-    if isinstance(segmentation, np.ndarray):
-        segmentation = list(segmentation)
-    if not segmentation:
-        return b""
-    if isinstance(segmentation, list):
-        if not (polygons := outlines(segmentation, box)):
-            return b""
-        _check_drawable(polygons, width, height)
-        parts = mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width)
-        return bytes(mask.merge(parts)["counts"])
-    if not isinstance(segmentation, dict) or segmentation.get("size") != [height, width]:
-        raise ValueError(f"it is neither polygons nor run lengths of size [{height}, {width}]")
-    counts = segmentation.get("counts")
-    text = counts.encode() if isinstance(counts, str) else None
-    runs = np.asarray(counts, np.int64) if text is None else _run_lengths(np.frombuffer(text, np.uint8))
-    if runs.ndim != 1 or runs.sum() != width * height or runs.min() < 0 or runs.max() > width * height:
-        raise ValueError("its run lengths do not add up to the image")
-    if text is not None and not _RUN_LENGTHS.fullmatch(text):  # pycocotools reads past the end of anything else
-        raise ValueError("its run lengths are not in COCO's encoding")
-    return text or bytes(mask.frPyObjects({"size": [height, width], "counts": runs.tolist()}, height, width)["counts"])
-
-
-@kernel
-def _expand(code: Array, out: Array) -> None:
-    position = 0
-    for number, run in enumerate(_run_lengths(code)):
-        span = out[position : position + run]
-        for i in range(len(span)):
-            span[i] = 255 * (number & 1)
-        position += run
-
-
-def expand(code: Array, width: int, height: int) -> Array:
-    """A 0 or 255 bitmap, transposed to [W, H] because run lengths go down the columns."""
-    columns = np.empty(width * height, np.uint8) if len(code) else np.zeros(width * height, np.uint8)
-    _expand(code, columns)
-    return columns.reshape(width, height)
-
-
-def cut(columns: Array, windows: Window, count: int) -> Array:
-    """What `count` windows of one size and direction show of a transposed bitmap: bool [count, height, width]."""
-    mirrored = bool(np.any(windows.x_step < 0))
-    x, y, x_step, y_step, width, height = windows.flipped(mirrored)  # the kernel mirrors only its own columns
-    placements = Window(y, x, y_step, x_step, height, width).placements(count, (0, 0, *columns.shape[::-1]))
+def _cut_upright(columns: Octets, view: View, width: int, height: int, count: int) -> Flags:
+    # Mirroring last keeps a flipped mask the exact mirror of the other, even where a pixel is half covered.
+    is_mirrored = bool(np.any(view.warp.x_step < 0))
+    warp = view.warp.then(mirror(width, is_mirrored))
+    left, top, right, bottom = view.bounds or Rectangle(0, 0, *columns.shape)
+    swapped = View(columns.shape, Warp(warp.y, warp.x, warp.y_step, warp.x_step), Rectangle(top, left, bottom, right))
     out = np.empty((count, 1, width, height), np.uint8)
-    paint(columns[None, :, :, None], np.zeros(count, np.int64), placements, out, levels_of(None, 1))
-    masks = out[:, 0].transpose(0, 2, 1) >= 128
-    return masks[:, :, ::-1] if mirrored else masks
+    paint(columns[None, :, :, None], placements_of(swapped, None, height, width, count), out, channel_table(None, 1))
+    masks = out[:, 0].transpose(0, 2, 1) >= _HALF
+    return masks[:, :, ::-1] if is_mirrored else masks
 
 
-def show(columns: Array, window: Window, out: Array) -> None:
-    """`cut` one large window into `out`, which is all False. Only the mask's surroundings are worked out."""
-    xs, ys = (np.flatnonzero(columns.max(axis=axis)) for axis in (1, 0))
-    if len(xs):
-        (box,) = window.move(np.array([[xs[0] - 1, ys[0] - 1, xs[-1] + 2, ys[-1] + 2]], np.float32))
-        (left, top), (right, bottom) = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
-        if right > left and bottom > top:
-            out[top:bottom, left:right] = cut(columns, window.cropped(left, top, right - left, bottom - top), 1)[0]
+def _cut_slanted(columns: Octets, view: View, width: int, height: int) -> Flags:
+    out = np.zeros((1, height, width), np.uint8)
+    paint_slanted(columns[:, :, None], view.warp.transposed_source().coefficients(), view.spans(width, height), out)
+    return out[0] >= _HALF
 
 
-def to_coco(bitmap: Array) -> dict[str, Any]:
-    """bool [H, W] as the RLE of COCO results."""
-    from pycocotools import mask
+def cut(columns: Octets, view: View, window: Warp, width: int, height: int) -> Flags:
+    """What windows onto a scene show of one mask, as [windows, height, width].
 
-    return {"size": list(bitmap.shape), "counts": mask.encode(np.asfortranarray(bitmap, np.uint8))["counts"].decode()}
+    Args:
+        columns: the mask over its whole source, transposed, as `run_lengths.expand` gives it.
+        view: how that source appears in the scene.
+        window: from a window to the scene. It is upright, and holds arrays for several windows.
+    """
+    if view.is_upright:
+        return _cut_upright(columns, view.then(window), width, height, np.size(window.x))
+    rows = np.broadcast(window.x, window.y, window.x_step, window.y_step)
+    return np.stack([_cut_slanted(columns, view.then(Warp(*row)), width, height) for row in rows])
+
+
+def bitmap_of(objects: Objects, row: int) -> Octets:
+    """One object's mask over its whole source, transposed."""
+    return run_lengths.expand(objects.masks[row], *objects.view_of(row).source_size)
+
+
+def paint_mask(objects: Objects, row: int, out: Flags) -> None:
+    """Paint one object's mask into `out`, which is of the scene's size and all False."""
+    view = objects.view_of(row)
+    parts = run_lengths.rectangles_of(objects.masks[row], view.source_size[1])
+    if not len(parts):
+        return
+    # Only the mask's surroundings are worked out: its bounds, and a pixel more for the filter's reach.
+    around = np.concatenate([parts[:, :2].min(axis=0) - 1, parts[:, 2:].max(axis=0) + 1])
+    (box,) = view.transform_boxes(around[None], objects.width, objects.height)
+    left, top = np.floor(box[:2]).astype(int).tolist()
+    right, bottom = np.ceil(box[2:]).astype(int).tolist()
+    if right > left and bottom > top:
+        out[top:bottom, left:right] = cut(bitmap_of(objects, row), view, Warp(left, top), right - left, bottom - top)[0]
+
+
+def whole_masks(objects: Objects) -> Flags:
+    """[objects, H, W] as the scene shows them, without crowds and ignored objects, which must come last."""
+    masks = np.zeros((objects.truth_count, objects.height, objects.width), bool)
+    for row, mask in enumerate(masks):
+        paint_mask(objects, row, mask)
+    return masks

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
+from ..core.arrays import Floats
 from ..core.errors import require, require_choice, require_number
-from ..core.kernels import Array
 from .resample import CHANNEL, FILL, GAIN, MEAN
 
 
 @dataclass(frozen=True)
 class Normalize:
-    """`(pixel - mean) / std` for each channel, on a scale where white is `max_value`.
+    """`(pixel - mean) / std` for each channel, as float32.
 
-    With `bgr`, channels are delivered, and `mean` and `std` are listed, in that order. For labelled images,
-    leaving out `mean` and `std` asks for those of the training images.
+    Args:
+        mean: one number, or one for each channel. In a config for labelled images, leaving out `mean` and `std`
+            asks for those of the training images.
+        std: likewise.
+        bgr: whether channels are delivered, and `mean` and `std` are listed, with blue first.
+        max_value: what white is on their scale: 1, or 255.
     """
 
     mean: Sequence[float] = ()
@@ -26,9 +30,10 @@ class Normalize:
     max_value: float = 1.0
 
     def __post_init__(self) -> None:
-        for key in ("mean", "std"):
-            values = np.atleast_1d(getattr(self, key)).tolist()
-            object.__setattr__(self, key, tuple(require_number(key, value, -np.inf) for value in values))
+        # Plain tuples of floats, so that equal settings are equal and can be hashed.
+        for key, given in (("mean", self.mean), ("std", self.std)):
+            values = tuple(require_number(key, value, -np.inf) for value in np.atleast_1d(given).tolist())
+            object.__setattr__(self, key, values)
         object.__setattr__(self, "max_value", require_number("max_value", self.max_value, 1e-6))
         require(len(self.mean) in (0, 1, 3), "mean", self.mean, "one number or three")
         require(len(self.std) in ((1, 3) if self.mean else (0,)), "std", self.std, "one number or three, with a mean")
@@ -44,8 +49,8 @@ PRESETS = {
 Normalization = Literal["imagenet", "caffe"] | Normalize | None
 
 
-def normalization(setting: Any) -> Normalize | None:
-    """Also takes a `(mean, std)` pair, or `Normalize`'s fields as a dict."""
+def normalization(setting: object) -> Normalize | None:
+    """Check a `normalize` setting. It may also be a `(mean, std)` pair, or `Normalize`'s fields as a dict."""
     if isinstance(setting, str):
         require_choice("normalize", setting, PRESETS)
         return PRESETS[setting]
@@ -59,16 +64,17 @@ def normalization(setting: Any) -> Normalize | None:
 
 
 @lru_cache(maxsize=64)
-def levels_of(normalize: Normalize | None, channels: int, fill: int = 0, apply: bool = True) -> Array:
+def channel_table(normalize: Normalize | None, channels: int, fill: tuple[int, ...] = (), apply: bool = True) -> Floats:
     """The kernel's table. Without `apply` it only orders the channels, and leaves the rest to the device."""
-    levels = np.zeros((4, channels), np.float32)
-    levels[CHANNEL], levels[GAIN], levels[FILL] = range(channels), 1, fill
+    order = slice(None, None, -1 if normalize and normalize.bgr else 1)
+    table = np.zeros((4, channels), np.float32)
+    table[CHANNEL] = range(channels)[order]
+    table[GAIN] = 1
+    table[FILL] = fill[order] or 0
     if normalize is not None:
         fits = max(len(normalize.mean), len(normalize.std)) <= channels
         require(fits, "normalize", normalize, "for one channel, as the images are gray")
-        if normalize.bgr:
-            levels[CHANNEL] = range(channels)[::-1]
         if apply:
-            levels[MEAN] = np.multiply(normalize.mean, 255 / normalize.max_value)
-            levels[GAIN] = np.divide(normalize.max_value / 255, normalize.std)
-    return levels
+            table[MEAN] = np.multiply(normalize.mean, 255 / normalize.max_value)
+            table[GAIN] = np.divide(normalize.max_value / 255, normalize.std)
+    return table

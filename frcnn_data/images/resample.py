@@ -1,35 +1,38 @@
-"""The pixel kernel: crop, resize, flip, normalise and pad in one pass, straight into a batch's memory.
+"""The pixel kernel for upright warps: crop, resize, flip, normalise and pad in one pass, into a batch's memory.
 
 The filter is a triangle, widened when it shrinks, as in Pillow's and torchvision's antialiased bilinear.
 Values are rounded to whole levels before they are normalised, so uint8 and float batches hold one picture.
-"""
 
-from typing import Any
+Indices are cast to `np.uint64` in inner loops, which spares numba's test for negative ones.
+"""
 
 import numpy as np
 
-from ..core.kernels import Array, helper, inner_loop, kernel
+from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels
+from ..core.kernels import helper, inner_loop, kernel
 from .simd import LINE, fence, stream_line, weigh_quads, word_at
 
-Rectangle = tuple[Any, Any, Any, Any]  # left, top, right, bottom
-Taps = tuple[Array, Array]
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+Taps = tuple[Indices, Floats]  # for each output, its first source pixel and the weights from there on
+Planes = Array  # [C, H, W] of the output, uint8 or float32
 
 # A placement is a float64 row. Output coordinate u shows source coordinate ORIGIN + u * STEP, so a
-# negative step flips. The picture fills the CONTENT rectangle; the rest of FRAME is `fill`; beyond is 0.
+# negative step flips. The picture fills the CONTENT rectangle; the rest of FRAME is the fill; beyond is 0.
 ORIGIN, STEP, CONTENT, FRAME, PLACEMENT_SIZE = 0, 2, 4, 8, 12
 
-# Levels are a float32 [4, channels] table: output channel c is (source[CHANNEL] - MEAN) * GAIN.
+# A channel table is float32 [4, channels]: output channel c is (source[CHANNEL] - MEAN) * GAIN.
 CHANNEL, MEAN, GAIN, FILL = range(4)
 
-_BAND = 4  # rows
+_BAND = 4  # rows that are gathered before they are streamed out
 
 
 @helper
 def _triangle_taps(origin: float, step: float, first: int, count: int, size: int) -> Taps:
-    """For `count` outputs from `first`: where each one's taps start in a source of `size`, and their weights."""
+    """For `count` outputs from `first`, in a source of `size`."""
     reach = max(abs(step), 1.0)
     taps = min(int(np.ceil(2 * reach)), size)
-    starts, weights = np.empty(count, np.int64), np.empty((count, taps), np.float32)
+    starts = np.empty(count, np.int64)
+    weights = np.empty((count, taps), np.float32)
     for i in range(count):
         centre = min(max(origin + (first + i + 0.5) * step - 0.5, -0.49), size - 0.51)
         start = max(min(int(np.floor(centre - reach)) + 1, size - taps), 0)
@@ -44,7 +47,7 @@ def _triangle_taps(origin: float, step: float, first: int, count: int, size: int
 
 
 @inner_loop
-def _widen_row(row: Array, starts: Array, shares: Array, octets: Array, pairs: Array, planes: Array) -> None:
+def _widen_row(row: Octets, starts: Array, shares: Floats, octets: Octets, pairs: Array, planes: Floats) -> None:
     """Interpolate an RGB `row` into three `planes`.
 
     Gathering is the one step that cannot vectorise, so it moves both neighbours of an output as one word.
@@ -54,17 +57,21 @@ def _widen_row(row: Array, starts: Array, shares: Array, octets: Array, pairs: A
     for x in range(len(starts)):
         pairs[x] = word_at(octets, starts[x])
     for x in range(len(starts)):
-        before, after = np.uint32(pairs[x]), np.uint32(pairs[x] >> np.uint64(24))
+        before = np.uint32(pairs[x])
+        after = np.uint32(pairs[x] >> np.uint64(24))
         for channel in range(3):
-            a, b = np.float32(np.uint8(before >> 8 * channel)), np.float32(np.uint8(after >> 8 * channel))
-            planes[channel, x] = a + shares[x] * (b - a)
+            left = np.float32(np.uint8(before >> 8 * channel))
+            right = np.float32(np.uint8(after >> 8 * channel))
+            planes[channel, x] = left + shares[x] * (right - left)
 
 
 @inner_loop
-def _blend_rows(widened: Array, upper: int, share: float, levels: Array, out: Array, box: Rectangle, y: int) -> None:
+def _blend_rows(widened: Floats, upper: int, share: float, table: Floats, out: Planes, box: Box, y: int) -> None:
     for channel in range(3):
-        plane, mean, gain = int(levels[CHANNEL, channel]), levels[MEAN, channel], levels[GAIN, channel]
-        above, below, target = widened[upper, plane], widened[1 - upper, plane], out[channel, y, box[0] : box[2]]
+        plane = int(table[CHANNEL, channel])
+        mean, gain = table[MEAN, channel], table[GAIN, channel]
+        above, below = widened[upper, plane], widened[1 - upper, plane]
+        target = out[channel, y, box[0] : box[2]]
         for x in range(len(target)):
             target[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
 
@@ -73,7 +80,7 @@ def _blend_rows(widened: Array, upper: int, share: float, levels: Array, out: Ar
 def _stream(source: Array, out: Array) -> None:
     """A batch is larger than the caches. Ordinary stores would read each line first, and evict the decoder's."""
     step = LINE // out.itemsize
-    head: Any = min(len(out), -np.int64(out.ctypes.data) % LINE // out.itemsize)
+    head = min(len(out), int(-np.int64(out.ctypes.data) % LINE // out.itemsize))
     end = head + (len(out) - head) // step * step
     for x in range(head):
         out[x] = source[x]
@@ -84,39 +91,48 @@ def _stream(source: Array, out: Array) -> None:
 
 
 @helper
-def _enlarge(rows: Array, out: Array, box: Rectangle, x_taps: Taps, y_taps: Taps, levels: Array) -> None:
+def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats) -> None:
     """Two taps each way on RGB. Columns go first, because there are fewer source rows than output rows.
 
     It writes whole rows, a band at a time, with the margins that the first row already has.
     """
-    (xs, x_weights), (ys, y_weights) = x_taps, y_taps
+    xs, x_weights = x_taps
+    ys, y_weights = y_taps
     first, last = min(xs[0], xs[-1]), max(xs[0], xs[-1]) + 2
     padded = (len(xs) + 63) // 64 * 64  # whole vectors
-    starts, shares = np.empty(padded, np.uint32), np.empty(padded, np.float32)
+    starts = np.empty(padded, np.uint32)
+    shares = np.empty(padded, np.float32)
     for x in range(padded):
-        starts[x], shares[x] = 3 * (xs[min(x, len(xs) - 1)] - first), x_weights[min(x, len(xs) - 1), 1]
-    octets, pairs = np.empty(3 * (last - first) + 2, np.uint8), np.empty(padded, np.uint64)
-    widened = np.empty((2, 3, padded), np.float32)
+        starts[x] = 3 * (xs[min(x, len(xs) - 1)] - first)
+        shares[x] = x_weights[min(x, len(xs) - 1), 1]
+    octets = np.empty(3 * (last - first) + 2, np.uint8)
+    pairs = np.empty(padded, np.uint64)
+    widened = np.empty((2, 3, padded), np.float32)  # the latest even source row, and the latest odd one
+    held = np.empty(2, np.int64)  # their numbers
+    held[0] = held[1] = -1
+
     width = out.shape[2]
-    band, done = np.empty((3, _BAND, width), out.dtype), -1
+    band = np.empty((3, _BAND, width), out.dtype)
     for channel in range(3):
         for y in range(_BAND):
             for x in range(width):
                 band[channel, y, x] = out[channel, box[1], x]
     bands, planes = band.reshape(3, -1), out.reshape(3, -1)
     for y in range(len(ys)):
-        for source in range(max(ys[y], done + 1), ys[y] + 2):
-            _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, widened[source & 1])
-            done = source
-        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], levels, band, box, y % _BAND)
+        for source in range(ys[y], ys[y] + 2):
+            if held[source & 1] != source:
+                _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, widened[source & 1])
+                held[source & 1] = source
+        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, band, box, y % _BAND)
         if y % _BAND == _BAND - 1 or y == len(ys) - 1:
+            top, bottom = box[1] + y - y % _BAND, box[1] + y + 1
             for channel in range(3):
-                _stream(bands[channel], planes[channel, (box[1] + y - y % _BAND) * width : (box[1] + y + 1) * width])
+                _stream(bands[channel], planes[channel, top * width : bottom * width])
     fence()
 
 
 @inner_loop
-def _blend_many_rows(rows: Array, top: int, left: int, weights: Array, out: Array) -> None:
+def _blend_many_rows(rows: Octets, top: int, left: int, weights: Floats, out: Floats) -> None:
     for x in range(len(out)):
         out[x] = 0
     for tap in range(len(weights)):
@@ -127,46 +143,53 @@ def _blend_many_rows(rows: Array, top: int, left: int, weights: Array, out: Arra
 
 @inner_loop
 def _narrow_row(
-    blended: Array, first: int, x_taps: Taps, quads: Array, levels: Array, out: Array, x0: int, y: int
+    blended: Floats, first: int, x_taps: Taps, quads: Floats, table: Floats, out: Planes, left: int, y: int
 ) -> None:
-    (xs, weights), channels = x_taps, len(out)
+    """All of a pixel's channels are weighed at once, as a vector of four, and then dealt to their planes."""
+    xs, weights = x_taps
+    channels = len(out)
     for x in range(len(xs)):
         weigh_quads(quads, 4 * x, blended, (xs[x] - first) * channels, channels, weights[x])
     for channel in range(channels):
-        values, target = quads[int(levels[CHANNEL, channel]) :], out[channel, y, x0:]
-        mean, gain = levels[MEAN, channel], levels[GAIN, channel]
+        values = quads[int(table[CHANNEL, channel]) :]
+        target = out[channel, y, left:]
+        mean, gain = table[MEAN, channel], table[GAIN, channel]
         for x in range(len(xs)):
             target[x] = (np.rint(values[4 * x]) - mean) * gain
 
 
 @helper
-def _filter(rows: Array, out: Array, box: Rectangle, x_taps: Taps, y_taps: Taps, levels: Array) -> None:
+def _filter(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats) -> None:
     """Any number of taps. Rows go first, because that pass vectorises and leaves the other less to do."""
-    (xs, x_weights), (ys, y_weights), channels = x_taps, y_taps, len(out)
+    xs, x_weights = x_taps
+    ys, y_weights = y_taps
+    channels = len(out)
     first, last = min(xs[0], xs[-1]), max(xs[0], xs[-1]) + x_weights.shape[1]
-    blended, quads = np.empty((last - first) * channels + 3, np.float32), np.empty(4 * len(xs), np.float32)
+    blended = np.empty((last - first) * channels + 3, np.float32)
     blended[-1] = blended[-2] = blended[-3] = 0  # read with the last pixel, and not used
+    quads = np.empty(4 * len(xs), np.float32)
     for y in range(len(ys)):
         _blend_many_rows(rows, ys[y], first * channels, y_weights[y], blended[:-3])
-        _narrow_row(blended, first, x_taps, quads, levels, out, box[0], box[1] + y)
+        _narrow_row(blended, first, x_taps, quads, table, out, box[0], box[1] + y)
 
 
 @inner_loop
-def _copy(rows: Array, out: Array, box: Rectangle, x: int, y: int, step: int, levels: Array) -> None:
-    """No resizing: the top left of `box` is source pixel (x, y), and columns advance by `step`."""
+def _copy(rows: Octets, out: Planes, box: Box, x: int, y: int, x_step: int, y_step: int, table: Floats) -> None:
+    """No resizing: the top left of `box` is source pixel (x, y), and the steps are 1 or -1."""
     left, top, right, bottom = box
     channels = len(out)
     for channel in range(channels):
-        start = x * channels + int(levels[CHANNEL, channel])
-        mean, gain = levels[MEAN, channel], levels[GAIN, channel]
+        start = x * channels + int(table[CHANNEL, channel])
+        mean, gain = table[MEAN, channel], table[GAIN, channel]
         for row in range(bottom - top):
             for column in range(right - left):
-                level = rows[np.uint64(y + row), np.uint64(start + column * step * channels)]
+                level = rows[np.uint64(y + row * y_step), np.uint64(start + column * x_step * channels)]
                 out[channel, np.uint64(top + row), np.uint64(left + column)] = (np.float32(level) - mean) * gain
 
 
 @inner_loop
-def _fill_around(plane: Array, outer: Rectangle, inner: Rectangle, value: Any, skipped: tuple[Any, Any]) -> None:
+def _fill_around(plane: Array, outer: Box, inner: Box, value: np.float32, skipped: tuple[int, int]) -> None:
+    """Fill `outer` but for `inner`, and but for the rows in the range `skipped`."""
     for y in range(outer[1], outer[3]):
         if skipped[0] <= y < skipped[1]:
             continue
@@ -178,53 +201,78 @@ def _fill_around(plane: Array, outer: Rectangle, inner: Rectangle, value: Any, s
 
 
 @helper
-def _rectangle(corners: Array, within: Rectangle) -> Rectangle:
+def _box(corners: Array, within: Box) -> Box:
     left = min(max(int(corners[0]), within[0]), within[2])
     top = min(max(int(corners[1]), within[1]), within[3])
-    return left, top, min(max(int(corners[2]), left), within[2]), min(max(int(corners[3]), top), within[3])
+    right = min(max(int(corners[2]), left), within[2])
+    bottom = min(max(int(corners[3]), top), within[3])
+    return left, top, right, bottom
+
+
+@helper
+def _whole(out: Array) -> Box:
+    zero: int = np.int64(0)  # type: ignore[assignment]  # a literal 0 is another type to numba, and compiles twice
+    return zero, zero, out.shape[3], out.shape[2]
+
+
+@helper
+def _copied_from(origin: float, step: float, start: int, stop: int, size: int) -> int:
+    """If outputs `start` to `stop` are whole pixels of a source of `size`, the first of those; else -1."""
+    first = origin + (start + 0.5) * step - 0.5
+    last = origin + (stop - 0.5) * step - 0.5
+    is_inside = min(first, last) >= 0 and max(first, last) < size
+    return int(first) if abs(step) == 1 and is_inside and first == int(first) else -1
 
 
 @kernel
-def paint(sources: Array, picks: Array, placements: Array, out: Array, levels: Array) -> None:
-    """Write all of each `out[i]` [C, H, W] from uint8 `sources[picks[i]]` [h, w, C], as `placements[i]` says."""
+def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats) -> None:
+    """Write all of each `out[i]` [C, H, W] as `placements[i]` says, from `sources[i]` [h, w, C] or the only source."""
     _, height, width, channels = sources.shape
-    whole = (np.int64(0), np.int64(0), out.shape[3], out.shape[2])
-    for i in range(len(picks)):
-        rows, place, target = sources[picks[i]].reshape(height, width * channels), placements[i], out[i]
-        frame = _rectangle(place[FRAME:], whole)
-        content = left, top, right, bottom = _rectangle(place[CONTENT:], frame)
-        x0, y0, x_step, y_step = place[ORIGIN], place[ORIGIN + 1], place[STEP], place[STEP + 1]
-        x, x_end, y = x0 + (left + 0.5) * x_step - 0.5, x0 + (right - 0.5) * x_step - 0.5, y0 + top
-        inside = min(x, x_end) >= 0 and max(x, x_end) < width and y >= 0 and y0 + bottom <= height
-        copies = inside and abs(x_step) == 1 and y_step == 1 and x == int(x) and y == int(y)
-        enlarges = not copies and channels == 3 and max(abs(x_step), y_step) <= 1 and min(height, width) > 1
-        skipped = (top + 1, bottom if enlarges and left < right else top)
+    whole = _whole(out)
+    for i in range(len(placements)):
+        rows = sources[min(i, len(sources) - 1)].reshape(height, width * channels)
+        placement, target = placements[i], out[i]
+        frame = _box(placement[FRAME:], whole)
+        content = _box(placement[CONTENT:], frame)
+        left, top, right, bottom = content
+        x, y = placement[ORIGIN], placement[ORIGIN + 1]
+        x_step, y_step = placement[STEP], placement[STEP + 1]
+
+        first_x = _copied_from(x, x_step, left, right, width)
+        first_y = _copied_from(y, y_step, top, bottom, height)
+        is_empty = left == right or top == bottom
+        copies = first_x >= 0 and first_y >= 0
+        has_two_taps = max(abs(x_step), abs(y_step)) <= 1 and min(height, width) > 1
+        enlarges = has_two_taps and channels == 3 and not copies and not is_empty
+
+        skipped = (top + 1, bottom if enlarges else top)  # `_enlarge` repeats the first row's margins
         for channel in range(channels):
-            fill = (levels[FILL, channel] - levels[MEAN, channel]) * levels[GAIN, channel]
+            fill = (table[FILL, channel] - table[MEAN, channel]) * table[GAIN, channel]
             _fill_around(target[channel], whole, frame, np.float32(0), skipped)
             _fill_around(target[channel], frame, content, fill, skipped)
-        if left == right or top == bottom:
+        if is_empty:
             continue
         if copies:
-            _copy(rows, target, content, int(x), int(y), int(x_step), levels)
+            _copy(rows, target, content, first_x, first_y, int(x_step), int(y_step), table)
             continue
-        x_taps = _triangle_taps(x0, x_step, left, right - left, width)
-        y_taps = _triangle_taps(y0, y_step, top, bottom - top, height)
+        x_taps = _triangle_taps(x, x_step, left, right - left, width)
+        y_taps = _triangle_taps(y, y_step, top, bottom - top, height)
         if enlarges:
-            _enlarge(rows, target, content, x_taps, y_taps, levels)
+            _enlarge(rows, target, content, x_taps, y_taps, table)
         else:
-            _filter(rows, target, content, x_taps, y_taps, levels)
+            _filter(rows, target, content, x_taps, y_taps, table)
 
 
 @kernel
-def normalise_planes(raw: Array, levels: Array, frames: Array, out: Array) -> None:
-    """Finish uint8 [B, C, H, W] that was painted without its levels. Outside `frames` [B, 4] it is 0."""
-    whole = (np.int64(0), np.int64(0), out.shape[3], out.shape[2])
+def normalise_planes(raw: Octets, table: Floats, frames: Array, out: Floats) -> None:
+    """Finish uint8 [B, C, H, W] whose channels are already in order. Outside `frames` [B, 4] it is 0."""
+    whole = _whole(out)
     for i in range(len(out)):
-        frame = left, top, right, bottom = _rectangle(frames[i], whole)
+        frame = _box(frames[i], whole)
+        left, top, right, bottom = frame
         for channel in range(out.shape[1]):
             _fill_around(out[i, channel], whole, frame, np.float32(0), (whole[0], whole[0]))
-            mean, gain = levels[MEAN, channel], levels[GAIN, channel]
+            mean, gain = table[MEAN, channel], table[GAIN, channel]
             for y in range(top, bottom):
                 for x in range(left, right):
                     out[i, channel, y, np.uint64(x)] = (np.float32(raw[i, channel, y, np.uint64(x)]) - mean) * gain

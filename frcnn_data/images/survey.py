@@ -1,6 +1,6 @@
 """Finds a dataset's levels from a sample of its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ..core import seeds
@@ -15,7 +15,7 @@ _FILES_SAMPLED = 200
 _THREADS = 4  # each holds a whole decoded image
 
 
-def survey_levels(paths: Sequence[str], bands: Bands | None, watch: Watch) -> Levels | None:
+def survey_levels(paths: Iterable[str], bands: Bands | None, watch: Watch) -> Levels | None:
     """One range for the deep images among `paths`, or None if the sample has none."""
     candidates = [path for path in paths if path.lower().endswith(DEEP_SUFFIXES)]
     # By name without the folders, so that the sample is the same wherever the set lies.

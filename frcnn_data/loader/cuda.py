@@ -16,32 +16,30 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from ..core.arrays import Array
+from ..core.arrays import Array, Octets
 from ..core.nested import arrays_in
-from ..images.canvas import Allocate, Canvas
+from ..images.canvas import Allocate, Pending, RawAllocate
 from ..images.resample import GAIN, MEAN
 from .device import Delivery, Put, as_tensor
 
 _ALIGNMENT = 256
 
 
-def normalised_by_torch(canvas: Canvas, put: Put) -> Tensor:
+def normalised_by_torch(raw: Octets, pending: Pending, put: Put) -> Tensor:
     """On whichever device `put` leads to. It rounds twice as the CPU's kernel does, so the numbers are the same."""
-    table = put(canvas.pending.copy())[:, :, None, None]
-    pixels = (put(canvas.array) - table[MEAN]).mul_(table[GAIN])
+    table = put(pending.table.copy())[:, :, None, None]
+    pixels = (put(raw) - table[MEAN]).mul_(table[GAIN])
     height, width = pixels.shape[2:]
-    if (canvas.frames[:, :2] > 0).any() or (canvas.frames[:, 2:] < (width, height)).any():
-        left, top, right, bottom = put(canvas.frames).T[:, :, None, None, None]
+    if (pending.frames[:, :2] > 0).any() or (pending.frames[:, 2:] < (width, height)).any():
+        left, top, right, bottom = put(pending.frames).T[:, :, None, None, None]
         xs = torch.arange(width, device=pixels.device)
         ys = torch.arange(height, device=pixels.device)[:, None]
         pixels.masked_fill_(((xs < left) | (xs >= right)) | ((ys < top) | (ys >= bottom)), 0)
     return pixels
 
 
-class Block:
+class Block(RawAllocate):
     """An `Allocate` for one batch, from pinned memory while that lasts, and then from ordinary memory."""
-
-    raw_pixels = True
 
     def __init__(self, memory: Tensor | None) -> None:
         self._memory = memory
@@ -118,8 +116,8 @@ class CudaDelivery(Delivery):
     def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self._device)
 
-    def _normalised(self, canvas: Canvas, put: Put) -> Tensor:
-        return normalised_by_torch(canvas, put)
+    def _normalised(self, raw: Octets, pending: Pending, put: Put) -> Tensor:
+        return normalised_by_torch(raw, pending, put)
 
     def send(self, batch: object, allocate: Allocate | None = None) -> object:
         return batch, allocate if isinstance(allocate, Block) else Block(None)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.arrays import Octets
 from ..core.errors import require
 from ..core.nested import map_arrays
-from ..images.canvas import Allocate, Canvas
+from ..images.canvas import Allocate, Canvas, Pending
 from ..images.resample import normalise_planes
 from .memory import Recycler
 
@@ -65,13 +66,13 @@ class Delivery:
         # NumPy has no bfloat16, so integers of the same size stand in.
         return torch.from_numpy(self._recycler(shape, f"i{dtype.itemsize}")).view(dtype)
 
-    def _normalised(self, canvas: Canvas, put: Put) -> Tensor:
-        out = self._recycler(tuple(canvas.array.shape), np.float32)
-        normalise_planes(np.asarray(canvas.array), canvas.pending, canvas.frames, out)
+    def _normalised(self, raw: Octets, pending: Pending, put: Put) -> Tensor:
+        out = self._recycler(tuple(raw.shape), np.float32)
+        normalise_planes(np.asarray(raw), pending.table, pending.frames, out)
         return put(out)
 
     def _finished(self, canvas: Canvas, put: Put) -> Tensor:
-        pixels = put(canvas.array) if canvas.pending is None else self._normalised(canvas, put)
+        pixels = put(canvas.array) if canvas.pending is None else self._normalised(canvas.array, canvas.pending, put)
         dtype = self._dtype if pixels.is_floating_point() else pixels.dtype
         if self._channels_last:
             return self._empty(pixels.permute(0, 2, 3, 1).shape, dtype).permute(0, 3, 1, 2).copy_(pixels)

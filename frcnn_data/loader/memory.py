@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.kernels import Array
+from ..core.arrays import Array
 
 _SMALL = 1 << 17
 _ALIGNMENT = 64

@@ -14,20 +14,16 @@ from numpy.typing import DTypeLike
 from torch.utils.data import DataLoader, Dataset
 
 from ..core import stages
-from ..core.kernels import Array
+from ..core.arrays import Array
 from ..core.nested import map_arrays
-from ..images.canvas import Canvas
+from ..images.canvas import Canvas, RawAllocate
 from .device import Delivery, as_tensor
 from .job import Job, Outcome, Position
 
 _SHARED_FROM = 1 << 18  # bytes; each shared tensor holds a descriptor, so small arrays go through the pipe
 
 
-class _RawPixels:
-    """uint8 is a quarter as much to pass between processes."""
-
-    raw_pixels = True
-
+class _RawPixels(RawAllocate):
     def __call__(self, shape: tuple[int, ...], dtype: DTypeLike, /) -> Array:
         return np.empty(shape, dtype)
 

@@ -13,7 +13,7 @@ from .job import Position
 State = dict[str, Any]  # plain JSON
 FORMAT = 2
 _KEYS = ("format", "epoch", "step", "seed", "fingerprint")
-_NOT_IN_FORMAT_1 = ("levels", "bands")
+_NOT_IN_FORMAT_1 = ("levels", "bands", "load")
 
 
 def _with_sorted_sets(value: object) -> object:

@@ -15,16 +15,17 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from ..annotations.table import Annotations
-from ..core.arrays import Pixels, Sizes
+from ..core.arrays import Pixels
 from ..core.errors import DataError, ImageError
 from ..core.files import claim_folder, read_with_status, write_atomically
 from ..core.locks import locked
 from ..core.report import Report
 from ..core.watch import Watch
 from ..core.work import progress, thread_map
-from ..images.decode import Decoding, decode, in_annotated_frame
-from ..images.header import Header, parse_header, read_image_file
-from .table import Entry, Proposals, convert
+from ..images.decode import Decoding
+from ..images.header import parse_header, read_image_file
+from ..images.image import ImageFile, OpenedFile
+from .table import Entry, ProposalSource, convert
 
 Method = Callable[[Pixels], tuple[ArrayLike, ArrayLike]]
 FORMAT = 1
@@ -70,15 +71,17 @@ def _claim(folder: Path, method_name: str) -> None:
         raise DataError(f"{folder} holds proposals from {before!r}, not {method_name!r}. Choose another folder.")
 
 
-def _entry_name(data: bytes, header: Header, decoding: Decoding) -> str:
+def _entry_name(file: OpenedFile) -> str:
     """From the image file's bytes, and the EXIF orientation that is applied to them."""
-    key = xxhash.xxh3_128_hexdigest(data)
-    return f"{key[:2]}/{key}-{header.orientation if decoding.exif == 'upright' else 1}.boxes"
+    key = xxhash.xxh3_128_hexdigest(file.data)
+    return f"{key[:2]}/{key}-{file.header.orientation if file.decoding.exif == 'upright' else 1}.boxes"
 
 
-def _rendering(header: Header, decoding: Decoding) -> str:
-    levels = decoding.levels if header.is_deep else None
-    return repr((levels, decoding.bands)) if header.is_deep or (decoding.bands and header.format != "JPEG") else ""
+def _rendering(file: OpenedFile) -> str:
+    header, (_, levels, bands, _) = file.header, file.decoding
+    if header.is_deep:
+        return repr((levels, bands))
+    return repr(bands) if bands and header.format != "JPEG" else ""
 
 
 def _decoded(data: bytes) -> _Stored:
@@ -107,40 +110,28 @@ def _write_entry(file: Path, found: object, rendering: str, path: str) -> None:
     write_atomically(file, msgspec.msgpack.encode(stored))
 
 
-def generate(
-    folder: Path,
-    method: Method,
-    method_name: str,
-    paths: Sequence[str],
-    sizes: Sizes,
-    decoding: Decoding,
-    threads: int | None = None,
-) -> int:
-    """Write the entries that `folder` lacks for the images at `paths`, and return how many those were."""
-    _claim(folder, method_name)
+def generate(folder: Path, method: Method, name: str, images: Sequence[ImageFile], threads: int | None = None) -> int:
+    """Write the entries that `folder` lacks for `images`, and return how many those were."""
+    _claim(folder, name)
 
-    def run(row: int) -> bool | ImageError:
-        path = paths[row]
+    def run(image: ImageFile) -> bool | ImageError:
         try:
-            data = read_image_file(path)
-            header = parse_header(data, path)
-            own = in_annotated_frame(decoding, header, path, tuple(sizes[row].tolist()))
-            file = folder / _entry_name(data, header, own)
-            rendering = _rendering(header, own)
-            if _is_done(file, rendering):
+            file = image.open()
+            entry, rendering = folder / _entry_name(file), _rendering(file)
+            if _is_done(entry, rendering):
                 return False
-            _write_entry(file, method(decode(data, header, path, own).pixels), rendering, path)
+            _write_entry(entry, method(file.decode().pixels), rendering, file.name)
         except ImageError as error:
             return error.with_traceback(None)  # one bad image must not cost a night's run
         return True
 
-    outcomes = list(progress(thread_map(run, range(len(paths)), threads), "Proposing", len(paths)))
+    outcomes = list(progress(thread_map(run, images, threads), "Proposing", len(images)))
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ImageError)]:
-        raise ImageError(f"{errors[0]} {len(errors):,} of {len(paths):,} images were unusable; the rest are done.")
+        raise ImageError(f"{errors[0]} {len(errors):,} of {len(images):,} images were unusable; the rest are done.")
     return sum(outcome is True for outcome in outcomes)
 
 
-def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, report: Report) -> Proposals:
+def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, report: Report) -> ProposalSource:
     """The entries of `images`, as those are now."""
     _origin(Path(folder))
     names = {}
@@ -148,8 +139,8 @@ def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, rep
     for id, path, (width, height) in zip(images.ids, paths, images.sizes.tolist(), strict=True):
         with report.collecting():
             data = read_image_file(path, watch)
-            header = parse_header(data, path)
-            names[str(id)] = _entry_name(data, header, in_annotated_frame(decoding, header, path, (width, height)))
+            file = OpenedFile(path, data, parse_header(data, path), decoding)
+            names[str(id)] = _entry_name(file.as_annotated((width, height)))
     absent = set(watch.absent(folder, list(names.values())))
     keys = [key for key, name in names.items() if name not in absent]
 
@@ -161,4 +152,4 @@ def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, rep
         except ValueError as error:
             raise DataError(f"{path} is damaged: {error}. Run `frcnn-data propose` again.") from None
 
-    return Proposals(folder, "id", keys, entry)
+    return ProposalSource(folder, "id", keys, entry)

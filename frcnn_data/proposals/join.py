@@ -14,14 +14,14 @@ from ..core.errors import DataError, brief
 from ..core.files import folded, stem
 from ..core.report import Report
 from ..images.header import SUFFIXES
-from .table import Proposals
+from .table import ProposalSource
 
 
 def _without_suffix(name: str) -> str:
     return posixpath.splitext(name)[0] if name.lower().endswith(SUFFIXES) else name
 
 
-def _by_name(table: Proposals, images: Annotations, report: Report) -> list[int]:
+def _by_name(table: ProposalSource, images: Annotations, report: Report) -> list[int]:
     """By path, as images are found. The suffix counts only where it alone tells two pictures apart."""
     keys = list(map(tidy, table.keys))
     paths = list(map(slashed, images.paths()))
@@ -63,7 +63,7 @@ def _as_number(id: str) -> str | None:
     return digits.lstrip("0") if digits.isdecimal() else None
 
 
-def _by_id(table: Proposals, images: Annotations, prefixes: list[str], paired: int | None) -> list[int]:
+def _by_id(table: ProposalSource, images: Annotations, prefixes: list[str], paired: int | None) -> list[int]:
     row_of = {key: row for row, key in enumerate(table.keys)}
     ids = list(map(str, images.ids))
     own = set(ids)
@@ -84,7 +84,7 @@ def _by_id(table: Proposals, images: Annotations, prefixes: list[str], paired: i
     return rows
 
 
-def _by_position(table: Proposals, images: Annotations, paired: int | None) -> Indices:
+def _by_position(table: ProposalSource, images: Annotations, paired: int | None) -> Indices:
     if paired is not None and len(table.keys) == images.listed[paired]:
         return np.where(images.source_rows == paired, images.positions, -1)
     if len(table.keys) != sum(images.listed):
@@ -95,7 +95,9 @@ def _by_position(table: Proposals, images: Annotations, paired: int | None) -> I
     return np.cumsum([0, *images.listed])[images.source_rows] + images.positions
 
 
-def join(table: Proposals, images: Annotations, prefixes: list[str], paired: int | None, report: Report) -> Indices:
+def join(
+    table: ProposalSource, images: Annotations, prefixes: list[str], paired: int | None, report: Report
+) -> Indices:
     """Each image's row in `table`, or -1. `paired` is the annotation source listed in the same place, if any."""
     if len(set(table.keys)) < len(table.keys):
         ((repeated, _),) = Counter(table.keys).most_common(1)

@@ -10,7 +10,7 @@ from ..core.arrays import Array
 from ..core.errors import DataError
 from ..core.files import stem
 from ..core.watch import Watch
-from .table import INCLUSIVE, MATLAB, Convention, Entry, Proposals, convert, tabulate
+from .table import INCLUSIVE, MATLAB, Convention, Entry, ProposalSource, convert, tabulate
 
 Dialect = Literal["mcg", "hosang", "fast_rcnn_demo"]
 DIALECTS = {"mcg": MATLAB, "hosang": Convention(base=1, inclusive=True), "fast_rcnn_demo": INCLUSIVE}
@@ -73,7 +73,7 @@ def _boxes_and_scores(found: dict[str, Array], path: str) -> tuple[Array, Array 
     return _cells(boxes), scores
 
 
-def read_split(path: str) -> Proposals:
+def read_split(path: str) -> ProposalSource:
     found = _load(path)
     boxes, scores = _boxes_and_scores(found, path)
     if boxes.ndim == 2:
@@ -108,7 +108,9 @@ def _scores_ascend(folder: str, sample: list[Entry]) -> bool:
     return bool(is_named) or all((step >= 0).all() for step in steps)
 
 
-def read_folder(folder: str, files: list[str], dialect: Dialect | None, top_n: int | None, watch: Watch) -> Proposals:
+def read_folder(
+    folder: str, files: list[str], dialect: Dialect | None, top_n: int | None, watch: Watch
+) -> ProposalSource:
     if dialect is None:
         raise ValueError(
             f"mat_dialect must be set for {folder}, because its files cannot say how they list a box: "
@@ -124,8 +126,8 @@ def read_folder(folder: str, files: list[str], dialect: Dialect | None, top_n: i
 
     names = [file[:-4].removesuffix("_boxes" if dialect == "fast_rcnn_demo" else "") for file in files]
     if dialect != "hosang":
-        return Proposals(folder, "name", names, as_written)
+        return ProposalSource(folder, "name", names, as_written)
     # Its folders only shard the files, by the first letters of their names.
     names = [stem(file) if stem(file).startswith(file.split("/")[-2:][0]) else file[:-4] for file in files]
     sample = [as_written(row) for row in range(0, len(files), len(files) // _FILES_SAMPLED + 1)]
-    return Proposals(folder, "name", names, negated if _scores_ascend(folder, sample) else as_written)
+    return ProposalSource(folder, "name", names, negated if _scores_ascend(folder, sample) else as_written)

@@ -12,7 +12,7 @@ from ..core.arrays import Floats
 from ..core.errors import DataError, brief
 from ..core.files import PathLike, replacing
 from . import unpickle
-from .table import COCO, INCLUSIVE, OURS, Entry, Proposals, tabulate
+from .table import COCO, INCLUSIVE, OURS, Entry, ProposalSource, tabulate
 
 
 def _is_pair(entry: object) -> bool:
@@ -25,7 +25,7 @@ def _is_pair(entry: object) -> bool:
     return isinstance(boxes, tuple | list) and (not boxes or isinstance(boxes[0], Sized))
 
 
-def _from_columns(found: Mapping[object, object], source: str) -> Proposals:
+def _from_columns(found: Mapping[object, object], source: str) -> ProposalSource:
     """The layouts of Detectron and detectron2."""
     ids = found.get("ids", found.get("indexes"))
     if ids is None:
@@ -39,7 +39,7 @@ def _from_columns(found: Mapping[object, object], source: str) -> Proposals:
     return tabulate(source, "id", ids, found["boxes"], scores, COCO if mode else OURS)
 
 
-def from_mapping(found: Mapping[Any, Any], source: str) -> Proposals:
+def from_mapping(found: Mapping[Any, Any], source: str) -> ProposalSource:
     """A dict in any known layout, or `{image_id: (boxes, scores)}`."""
     if "boxes" in found:
         return _from_columns(found, source)
@@ -51,7 +51,7 @@ def from_mapping(found: Mapping[Any, Any], source: str) -> Proposals:
     return tabulate(source, "id", list(found), [boxes for boxes, _ in pairs], [scores for _, scores in pairs])
 
 
-def read(path: str) -> Proposals:
+def read(path: str) -> ProposalSource:
     found = unpickle.load(path)
     return from_mapping(found, path) if isinstance(found, dict) else tabulate(path, "position", None, found)
 

@@ -5,10 +5,10 @@ import os
 from ..core.errors import DataError
 from ..core.watch import Watch
 from . import matlab, pickles, results, torch7
-from .table import Proposals
+from .table import ProposalSource
 
 
-def read_path(path: str, dialect: matlab.Dialect | None, top_n: int | None, watch: Watch) -> Proposals:
+def read_path(path: str, dialect: matlab.Dialect | None, top_n: int | None, watch: Watch) -> ProposalSource:
     """A proposal file, or a folder of them that `propose` did not make."""
     if os.path.isdir(path):
         files = watch.walk(path, [".mat", ".json"])

@@ -9,7 +9,7 @@ from ..annotations.coco import NULL, bounds_of
 from ..core.documents import parse_json
 from ..core.errors import DataError, brief
 from ..core.watch import Watch
-from .table import COCO, Proposals, tabulate
+from .table import COCO, ProposalSource, tabulate
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -25,7 +25,7 @@ def _box(result: _Result, path: str) -> tuple[float, ...]:
     return bounds_of(shape)
 
 
-def read(source: str, paths: list[str], watch: Watch) -> Proposals:
+def read(source: str, paths: list[str], watch: Watch) -> ProposalSource:
     parts = defaultdict(list)
     for path in paths:
         by_image = defaultdict(list)

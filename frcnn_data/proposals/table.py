@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Proposals:
+class ProposalSource:
     """A source's images. Each entry is read when it is asked for, so that memory follows one image, not the set."""
 
     source: str
@@ -114,7 +114,7 @@ def _column(values: object, name: str, source: str) -> Sequence[object] | Array:
 
 def tabulate(
     source: str, joined_by: JoinedBy, keys: object, boxes: object, scores: object = None, convention: Convention = OURS
-) -> Proposals:
+) -> ProposalSource:
     """From parallel sequences with an entry for each image. `keys` and `scores` may be None."""
     box_column = _column(boxes, "boxes", source)
     score_column = None if scores is None else _column(scores, "scores", source)
@@ -130,4 +130,4 @@ def tabulate(
         except ValueError as error:
             raise DataError(f"{source} (image {brief(texts[row])}): {error}.") from None
 
-    return Proposals(source, joined_by, texts, entry)
+    return ProposalSource(source, joined_by, texts, entry)

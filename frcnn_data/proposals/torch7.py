@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.documents import MAX_NESTING
 from ..core.errors import DataError, brief
-from .table import MATLAB, Proposals, tabulate
+from .table import MATLAB, ProposalSource, tabulate
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN = range(6)
 _FUNCTIONS = (6, 7, 8)
@@ -114,7 +114,7 @@ def load(data: bytes, path: str) -> Any:
     return _Reader(data, path).value()
 
 
-def read(data: bytes, path: str) -> Proposals:
+def read(data: bytes, path: str) -> ProposalSource:
     """MultiPathNet's layout."""
     found = load(data, path)
     if not isinstance(found, dict) or found.get("boxes") is None or found.get("images") is None:

@@ -13,7 +13,7 @@ from ..annotations import coco
 from ..annotations.classes import BACKGROUND, checked_classes, choose_classes
 from ..annotations.read import concatenate, read_source
 from ..annotations.reading import AnnotationSource, BoxFormat, Crowds, Format, ReaderSettings, Reading, parse_split
-from ..annotations.table import Annotations, Objects
+from ..annotations.table import Annotations, ObjectRows
 from ..core import store
 from ..core.errors import brief, require, require_choice, require_int, require_number
 from ..core.files import PathLike, absolute
@@ -28,7 +28,7 @@ from ..proposals.join import join
 from ..proposals.matlab import DIALECTS, Dialect
 from ..proposals.methods import METHODS, method_named
 from ..proposals.read import read_path
-from ..proposals.table import Proposals
+from ..proposals.table import ProposalSource
 from .columns import Columns, ColumnWriter, Meta
 from .db import RoiDB
 from .objects import write_annotations
@@ -45,7 +45,7 @@ class _Recipe:
     """Everything that a store's contents depend on, but for the files that are read."""
 
     sources: list[AnnotationSource]
-    proposals: list[str | Proposals]
+    proposals: list[str | ProposalSource]
     reader: ReaderSettings
     ranking: Ranking
     masks: bool
@@ -66,7 +66,7 @@ class _Recipe:
         return ascii([READERS_REVISION, asdict(replace(self, sources=sources, proposals=[*proposals]))])
 
 
-def _digest(table: Proposals) -> str:
+def _digest(table: ProposalSource) -> str:
     arrays = chain.from_iterable(map(table.entry, range(len(table.keys))))
     return digest_of(chain([ascii([table.joined_by, table.keys]).encode()], arrays))
 
@@ -114,7 +114,7 @@ def _sources(
     return list(map(_source, entries, *columns))
 
 
-def _proposal_source(source: object) -> str | Proposals:
+def _proposal_source(source: object) -> str | ProposalSource:
     if isinstance(source, str | os.PathLike):
         return source if isinstance(source, str) and source in METHODS else absolute(source)
     if not isinstance(source, Mapping):
@@ -131,13 +131,11 @@ class _Build:
     watch: Watch
     report: Report
 
-    def _read_proposals(self, source: str | Proposals, images: Annotations, decoding: Decoding) -> Proposals:
-        if isinstance(source, Proposals):
+    def _read_proposals(self, source: str | ProposalSource, images: Annotations, decoding: Decoding) -> ProposalSource:
+        if isinstance(source, ProposalSource):
             return source
         if source in METHODS:
-            generate.generate(
-                self.folder / source, method_named(source), source, images.paths(), images.sizes, decoding
-            )
+            generate.generate(self.folder / source, method_named(source), source, images.image_files(decoding))
             source = str(self.folder / source)
         if generate.is_generated(source):
             return generate.read(source, images, decoding, self.watch, self.report)
@@ -164,7 +162,7 @@ class _Build:
         decoding = Decoding(recipe.reader.exif, levels, recipe.bands)
         with ColumnWriter(version) as writer:
             write_annotations(table, recipe.min_object_area, recipe.masks, writer, report)
-            table.objects = Objects.of()  # their shapes keep the whole annotation file in memory
+            table.objects = ObjectRows.of()  # their shapes keep the whole annotation file in memory
             write_proposals(self._joined_proposals(table, decoding), table, recipe.ranking, writer, report)
             meta = Meta(
                 class_names=[BACKGROUND, *table.class_names],

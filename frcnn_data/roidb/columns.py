@@ -20,16 +20,19 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from ..core import locks
-from ..core.arrays import Array, Indices, Labels, Octets
+from ..core.arrays import Array, Indices, Labels
 from ..core.files import open_regular, read_with_status, sync, write_atomically
 from ..core.kept import seal, unseal
 from ..core.report import Finding
 from ..core.store import DamagedStore
 from ..core.watch import Watch, digest_of
+from ..geometry.run_lengths import Masks
 from ..images.decode import Decoding
 from ..images.header import MAX_PIXELS, Exif
+from ..images.image import ImageFile
 from ..images.levels import Bands, Levels
 from ..images.survey import survey_levels
+from ..sources.folder import Folder
 
 
 class Column(NamedTuple):
@@ -193,7 +196,8 @@ class Columns:
         self.version = version
         weakref.finalize(self, locks.lease(version))
         self.meta = _read_meta(version / "meta.json")
-        self.roots = [os.path.join(os.fsdecode(root), "") for root in roots or self.meta.roots]
+        self.sources = [Folder(os.fsdecode(root)) for root in roots or self.meta.roots]
+        self.roots = [source.root for source in self.sources]
         listed = self.meta.columns
         self._arrays = {name: _mapped(version / f"{name}.bin", listed[name]) for name in LAYOUT if name in listed}
         self._unverified = set(self._arrays)
@@ -284,35 +288,38 @@ class Columns:
     def decoding(self) -> Decoding:
         levels = self.meta.levels
         if isinstance(self.meta, _Format1Meta):  # which recorded none
-            levels = survey_levels([self.path(row) for row in range(len(self.sizes))], None, Watch())
+            levels = survey_levels(map(self.path, range(len(self.sizes))), None, Watch())
         return Decoding(self.meta.exif, levels, self.meta.bands)
 
     def image_id(self, row: int) -> int | str:
-        text = self.ids.data[self.id_offsets[row] : self.id_offsets[row + 1]]
+        text = self.ids.data[self.id_offsets.item(row) : self.id_offsets.item(row + 1)]
         return msgspec.json.decode(text)
 
+    def size(self, row: int) -> tuple[int, int]:
+        return self.sizes.item(row, 0), self.sizes.item(row, 1)
+
     def file(self, row: int) -> str:
-        return os.fsdecode(self.files[self.file_offsets[row] : self.file_offsets[row + 1]].tobytes())
+        """An image's key in its source."""
+        return os.fsdecode(self.files[self.file_offsets.item(row) : self.file_offsets.item(row + 1)].tobytes())
 
     def path(self, row: int) -> str:
-        file = self.file(row)
-        return file if os.path.isabs(file) else self.roots[self.root_rows[row]] + file
+        return self.sources[self.root_rows.item(row)].name(self.file(row))
+
+    def image_file(self, row: int, decoding: Decoding) -> ImageFile:
+        return ImageFile(self.sources[self.root_rows.item(row)], self.file(row), self.size(row), decoding)
 
     def annotated(self, row: int) -> slice:
         """An image's rows in the columns by annotation."""
-        return slice(self.offsets[row], self.offsets[row + 1])
+        return slice(self.offsets.item(row), self.offsets.item(row + 1))
 
     def proposed(self, row: int) -> slice:
         """An image's rows in `proposals` and `scores`."""
-        return slice(self.proposal_offsets[row], self.proposal_offsets[row + 1])
-
-    def mask(self, annotation: int) -> Octets:
-        """Its run lengths, which are empty if it has no mask."""
-        return self.column("masks")[self.mask_offsets[annotation] : self.mask_offsets[annotation + 1]]
+        return slice(self.proposal_offsets.item(row), self.proposal_offsets.item(row + 1))
 
     def image_tags(self, row: int) -> Labels:
-        return self.tags[self.tag_offsets[row] : self.tag_offsets[row + 1]]
+        return self.tags[self.tag_offsets.item(row) : self.tag_offsets.item(row + 1)]
 
-    def image_labels(self, row: int) -> Labels:
-        """The classes that an image is known to show, with or without a box."""
-        return np.union1d(self.labels[self.annotated(row)], self.image_tags(row))
+    def masks_at(self, annotated: slice) -> Masks:
+        if not self.meta.has_masks:
+            return Masks.none(annotated.stop - annotated.start)
+        return Masks(self.column("masks"), self.mask_offsets[annotated], self.mask_offsets[1:][annotated])

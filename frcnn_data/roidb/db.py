@@ -5,42 +5,79 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args, overload
+from typing import TYPE_CHECKING, NamedTuple, get_args, overload
 
 import numpy as np
 
-from ..boxes import CROWD, IGNORED, OBJECT
+from ..annotations.table import CategoryId, ImageId
 from ..core import copies, seeds, store
-from ..core.arrays import Array, Indices
+from ..core.arrays import Array, Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Sizes
 from ..core.copies import SplitBy
 from ..core.errors import require, require_choice, require_number
 from ..core.files import PathLike, refuse_to_replace
 from ..core.kept import kept
-from ..core.report import Finding
+from ..core.report import Finding, summarize
 from ..core.watch import digest_of
+from ..geometry.boxes import CROWD, IGNORED, OBJECT
+from ..geometry.instances import Objects, Proposals
+from ..geometry.view import View
+from ..images.decode import Decoding
+from ..images.image import ImageFile
+from ..images.layer import Layer
 from ..images.levels import Levels
 from ..proposals import pickles
 from ..proposals.table import Entry
-from .columns import Columns
+from ..transforms.scene import Scene
+from .columns import Columns, ranges_of
 from .export import coco_dataset
-from .stats import BoxStats, stats_from, target_moments
+from .moments import stats_from, target_moments
+from .stats import BoxStats
+
+if TYPE_CHECKING:
+    from pycocotools.coco import COCO
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One image, in its own pixels. The arrays are the caller's; proposals come best first."""
+    """One image of a roidb. Boxes are `x1, y1, x2, y2` in its own pixels, and the arrays are the caller's.
 
-    image_id: int | str
+    Attributes:
+        image_id: as the annotations have it.
+        path: of its file.
+        width: in pixels.
+        height: in pixels.
+        gt_boxes: float32 [N, 4].
+        gt_labels: int64 [N], from 1.
+        proposals: float32 [M, 4], best first.
+        scores: float32 [M].
+        crowd_boxes: float32 [C, 4].
+        ignored_boxes: float32 [I, 4], those marked `difficult` or `ignore`.
+        image_labels: the sorted labels that it is known to show, with or without a box.
+    """
+
+    image_id: ImageId
     path: str
     width: int
     height: int
-    gt_boxes: Array
-    gt_labels: Array
-    proposals: Array
-    scores: Array
-    crowd_boxes: Array
-    ignored_boxes: Array
-    image_labels: Array
+    gt_boxes: Boxes
+    gt_labels: Labels
+    proposals: Boxes
+    scores: Floats
+    crowd_boxes: Boxes
+    ignored_boxes: Boxes
+    image_labels: Labels
+
+
+class AnnotationTable(NamedTuple):
+    """Every annotation of a roidb, a row each."""
+
+    images: Indices  # its image's index
+    rows: Indices  # its place among that image's annotations
+    boxes: Boxes
+    labels: Labels
+    kinds: Kinds
+    areas: Floats
+    has_mask: Flags
 
 
 class ScoreDB:
@@ -52,24 +89,38 @@ class ScoreDB:
     def __len__(self) -> int:
         return len(self._roidb)
 
-    def __getitem__(self, index: int) -> Array:
+    def __getitem__(self, index: int) -> Floats:
         columns = self._roidb.columns
         return columns.scores[columns.proposed(self._roidb.rows[index])].copy()
 
 
 class RoiDB:
-    """Images with their objects and proposals. A slice, or a list of indices, gives another `RoiDB`."""
+    """Images with their objects and proposals, from `build_roidb` or `open_roidb`.
 
-    def __init__(self, columns: Columns, selection: range | Array | None = None) -> None:
+    `roidb[i]` is a `Record`. A slice, or a list of indices, gives another `RoiDB` that shares the store.
+    """
+
+    def __init__(self, columns: Columns, selection: range | Indices | None = None) -> None:
         self.columns = columns
         self._selection = range(len(columns.sizes)) if selection is None else selection
-        self._moments: dict[float, Array] = {}
+        self._moments: dict[float, Doubles] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return RoiDB, (self.columns, self._selection)
 
+    def __len__(self) -> int:
+        return len(self._selection)
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"RoiDB({str(self.path)!r}: {len(self):,} images, {len(self.class_names) - 1:,} classes)"
+
+    # The whole set
+
     @cached_property
-    def rows(self) -> Array:
+    def rows(self) -> Indices:
         """Each image's row in the store."""
         chosen = self._selection
         return np.arange(chosen.start, chosen.stop, chosen.step) if isinstance(chosen, range) else chosen
@@ -81,6 +132,7 @@ class RoiDB:
 
     @property
     def path(self) -> Path:
+        """The store's folder."""
         return self.columns.version.parent
 
     @property
@@ -89,12 +141,12 @@ class RoiDB:
         return list(self.columns.meta.class_names)
 
     @property
-    def category_ids(self) -> list[int | str | None]:
+    def category_ids(self) -> list[CategoryId | None]:
         """By label, so the first is None."""
         return list(self.columns.meta.category_ids)
 
     @property
-    def label_of(self) -> dict[int | str, int]:
+    def label_of(self) -> dict[CategoryId, int]:
         """From category id to label."""
         return {id: label for label, id in enumerate(self.category_ids) if id is not None}
 
@@ -104,66 +156,168 @@ class RoiDB:
         return dict(self.columns.meta.findings)
 
     @property
+    def has_masks(self) -> bool:
+        """Whether it was built with `masks=True`."""
+        return self.columns.meta.has_masks
+
+    @property
+    def lists_classes(self) -> bool:
+        """Whether its annotations have classes of their own. If not, any that it has were asked for."""
+        return self.columns.meta.lists_classes
+
+    @property
+    def decoding(self) -> Decoding:
+        """Its `exif`, `levels` and `bands`."""
+        return self.columns.decoding
+
+    @property
     def levels(self) -> Levels | None:
         """The sample values that become black and white in images deeper than 8 bits. None if none was found."""
-        return self.columns.decoding.levels
+        return self.decoding.levels
+
+    # A value for each image
 
     @property
     def paths(self) -> list[str]:
         """Each image's file."""
-        return [self.columns.path(row) for row in self.rows]
+        return [self.columns.path(row) for row in self._selection]
+
+    @property
+    def sizes(self) -> Sizes:
+        """[images, 2] width and height."""
+        return self.columns.sizes[self.rows]
 
     @property
     def scoredb(self) -> ScoreDB:
+        """`scoredb[i]` is `roidb[i].scores`, without the rest of the record."""
         return ScoreDB(self)
 
     @property
-    def object_counts(self) -> Array:
+    def object_counts(self) -> Indices:
         """By image, without crowds and ignored objects."""
-        counts: Array = self.columns.truth_counts[self.rows]
-        return counts
+        return self.columns.truth_counts[self.rows]
 
     @property
-    def proposal_counts(self) -> Array:
-        counts: Array = np.diff(self.columns.proposal_offsets)[self.rows]
-        return counts
+    def proposal_counts(self) -> Indices:
+        """By image."""
+        return np.diff(self.columns.proposal_offsets)[self.rows]
 
-    def __len__(self) -> int:
-        return len(self._selection)
+    @property
+    def tag_counts(self) -> Indices:
+        """By image, the labels that have no box."""
+        return np.diff(self.columns.tag_offsets)[self.rows]
 
-    def __iter__(self) -> Iterator[Record]:
-        return (self[index] for index in range(len(self)))
-
-    def __repr__(self) -> str:
-        return f"RoiDB({str(self.path)!r}: {len(self):,} images, {len(self.class_names) - 1:,} classes)"
-
-    @overload
-    def __getitem__(self, index: int) -> Record: ...
-    @overload
-    def __getitem__(self, index: slice | Sequence[int] | Array) -> "RoiDB": ...
-    def __getitem__(self, index: Any) -> "Record | RoiDB":
+    def annotations(self) -> AnnotationTable:
+        """Every object, crowd and ignored object, as arrays."""
         columns = self.columns
-        if isinstance(index, slice):
-            chosen = self._selection[index]
-            return RoiDB(columns, chosen if isinstance(chosen, range) else chosen.copy())
-        if np.ndim(index):
-            return RoiDB(columns, self.rows[np.asarray(index) if len(index) else slice(0)])
-        row = self._selection[operator.index(index)]
+        at, images = ranges_of(columns.offsets, self.rows)
+        return AnnotationTable(
+            images,
+            rows=at - columns.offsets[self.rows][images],
+            boxes=columns.boxes[at],
+            labels=columns.labels[at],
+            kinds=columns.kinds[at],
+            areas=columns.areas[at],
+            has_mask=np.diff(columns.mask_offsets)[at] > 0 if self.has_masks else np.zeros(len(at), bool),
+        )
+
+    def classes_shown(self) -> tuple[Indices, Labels]:
+        """Each distinct pair of an image's index and a label that it shows, as two arrays."""
+        columns, label_count = self.columns, len(self.class_names)
+        pairs = []
+        for offsets, labels in ((columns.offsets, columns.labels), (columns.tag_offsets, columns.tags)):
+            at, images = ranges_of(offsets, self.rows)
+            pairs.append(images * label_count + labels[at])
+        return np.divmod(np.unique(np.concatenate(pairs)), label_count)
+
+    def why_untrainable(self) -> str:
+        """The message for a roidb that has no objects."""
+        others = int(np.diff(self.columns.offsets)[self.rows].sum())
+        cause = "none has an object"
+        if others:
+            cause = f"their {others:,} annotations are all crowds or ignored. To train on crowds, set crowds='objects'"
+        drops = "".join(f" {summarize(what, found)}." for what, found in self.findings.items() if "dropped" in what)
+        return f"{self.path}: none of the {len(self):,} images can be trained on: {cause}.{drops}"
+
+    # One image
+
+    def image_id(self, index: int) -> ImageId:
+        """As `roidb[index].image_id`, without the rest of the record."""
+        return self.columns.image_id(self._selection[index])
+
+    def size(self, index: int) -> tuple[int, int]:
+        """An image's width and height."""
+        return self.columns.size(self._selection[index])
+
+    def image_file(self, index: int) -> ImageFile:
+        """An image's file, not yet read."""
+        return self.columns.image_file(self._selection[index], self.decoding)
+
+    def scene(self, index: int, decoding: Decoding | None = None) -> Scene:
+        """An image with its objects and proposals, as a sampler's first step gets it. Nothing is read or copied."""
+        columns, row = self.columns, self._selection[index]
+        image = columns.image_file(row, decoding or columns.decoding)
+        width, height = image.size
+        views = (View(image.size),)
         annotated, proposed = columns.annotated(row), columns.proposed(row)
-        boxes, kinds, (width, height) = columns.boxes[annotated], columns.kinds[annotated], columns.sizes[row].tolist()
+        objects = Objects(
+            source_boxes=columns.boxes[annotated],
+            labels=columns.labels[annotated],
+            kinds=columns.kinds[annotated],
+            masks=columns.masks_at(annotated),
+            views=views,
+            width=width,
+            height=height,
+        )
+        proposals = Proposals(
+            source_boxes=columns.proposals[proposed],
+            scores=columns.scores[proposed],
+            stored_rows=np.arange(proposed.stop - proposed.start),
+            views=views,
+            width=width,
+            height=height,
+        )
+        layers = (Layer(image, views[0]),)
+        tags = columns.image_tags(row)
+        return Scene(width=width, height=height, layers=layers, objects=objects, proposals=proposals, tags=tags)
+
+    def _record(self, row: int) -> Record:
+        columns = self.columns
+        annotated, proposed = columns.annotated(row), columns.proposed(row)
+        boxes, labels, kinds = columns.boxes[annotated], columns.labels[annotated], columns.kinds[annotated]
+        width, height = columns.size(row)
         return Record(
             image_id=columns.image_id(row),
             path=columns.path(row),
             width=width,
             height=height,
             gt_boxes=boxes[kinds == OBJECT],
-            gt_labels=columns.labels[annotated][kinds == OBJECT],
+            gt_labels=labels[kinds == OBJECT],
             proposals=columns.proposals[proposed].copy(),
             scores=columns.scores[proposed].copy(),
             crowd_boxes=boxes[kinds == CROWD],
             ignored_boxes=boxes[kinds == IGNORED],
-            image_labels=columns.image_labels(row),
+            image_labels=np.union1d(labels, columns.image_tags(row)),
         )
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> "RoiDB": ...
+    def __getitem__(self, index: int | slice | Sequence[int] | Array) -> "Record | RoiDB":
+        if isinstance(index, slice):
+            chosen = self._selection[index]
+            return RoiDB(self.columns, chosen if isinstance(chosen, range) else chosen.copy())
+        if np.ndim(index):
+            indices = np.asarray(index)
+            return RoiDB(self.columns, self.rows[indices if indices.size else slice(0)])
+        return self._record(self._selection[operator.index(index)])  # type: ignore[arg-type]
+
+    # Views
+
+    def whole_store(self) -> "RoiDB":
+        """Every image of the store that this is a view of."""
+        return RoiDB(self.columns)
 
     def split(self, ratio: float, seed: int = 0, *, by: SplitBy = "id") -> tuple["RoiDB", "RoiDB"]:
         """A seeded `floor(ratio * n)` of the images, and the rest, each in their stored order.
@@ -178,13 +332,9 @@ class RoiDB:
             is_first = np.zeros(len(self), bool)
             is_first[seeds.permutation(seeds.checked(seed), len(self))[: seeds.share(ratio, len(self))]] = True
         else:
-            ids = [str(self.columns.image_id(row)) for row in self.rows]
+            ids = [str(self.image_id(index)) for index in range(len(self))]
             is_first = copies.split_by_name(ids, self._copy_groups()[self.rows], ratio, seed, str(self.path))
         return self[np.flatnonzero(is_first)], self[np.flatnonzero(~is_first)]
-
-    def whole_store(self) -> "RoiDB":
-        """Every image of the store that this is a view of."""
-        return RoiDB(self.columns)
 
     def _copy_groups(self) -> Indices:
         """For every image of the store. The answer is kept there, unless some file could not be compared."""
@@ -193,43 +343,57 @@ class RoiDB:
         found = kept(path, copies.Copies, lambda: copies.find_copies(whole.paths), lambda found: found.is_complete)
         return copies.groups_of(found, len(whole))
 
-    def input_files(self) -> Iterator[str]:
-        """The store's own files, its images, and every file that it was built from."""
-        yield from store.files_read(self.columns.version)
-        yield from self.whole_store().paths
+    # Statistics, scoring and saving
 
     def box_stats(self, fg_iou: float = 0.5, flip: float = 0.5, per_class: bool = False) -> BoxStats:
-        """Over every foreground candidate of every image, of which `flip` are mirrored. Computed once a store."""
-        fg_iou, flip, is_new = require_number("fg_iou", fg_iou, 0, 1), require_number("flip", flip, 0, 1), False
+        """The mean and std of the regression targets of every foreground candidate. They are gathered once a store.
+
+        Args:
+            fg_iou: the least IoU of a foreground candidate.
+            flip: the share of the images that training mirrors.
+            per_class: whether each label gets its own.
+        """
+        fg_iou = require_number("fg_iou", fg_iou, 0, 1)
         require(fg_iou > 0, "fg_iou", fg_iou, "above 0")
+        flip = require_number("flip", flip, 0, 1)
+        is_new = False
         if fg_iou not in self._moments:
             self._moments[fg_iou], is_new = target_moments(self.columns, self.rows, self.fingerprint, fg_iou)
         return stats_from(self._moments[fg_iou], flip, per_class, warn=is_new)
 
     @cached_property
-    def has_plain_ids(self) -> bool:
+    def _has_plain_ids(self) -> bool:
         """Whether the image ids are all text or all numbers that NumPy holds, as pycocotools needs."""
         ids = [self.columns.image_id(row) for row in range(len(self.columns.sizes))]
         return all(isinstance(id, str) for id in ids) or all(isinstance(id, int) and abs(id) < 2**63 for id in ids)
 
-    def coco_image_id(self, index: int) -> int | str:
+    def coco_image_id(self, index: int) -> ImageId:
         """The id that `to_coco` and COCO results use: the image's own, as text where the ids are mixed."""
-        id = self.columns.image_id(self.rows[index])
-        return id if self.has_plain_ids else str(id)  # type: ignore[no-any-return]
+        id = self.image_id(index)
+        return id if self._has_plain_ids else str(id)
 
     @property
-    def coco_category_ids(self) -> list[Any]:
+    def coco_category_ids(self) -> list[CategoryId | None]:
         """Likewise by label."""
         ids = self.category_ids
         return ids if len({type(id) for id in ids[1:]}) < 2 else [None, *map(str, ids[1:])]
 
-    def to_coco(self) -> Any:
+    def to_coco(self) -> "COCO":
         """A `pycocotools.COCO` to score against, with the boxes and areas of the original file.
 
         Clipping and drops by size are undone. Ignored objects become crowds, which is all that it knows.
         """
         image_ids = [self.coco_image_id(index) for index in range(len(self))]
         return coco_dataset(self.columns, self.rows, image_ids, self.coco_category_ids)
+
+    def verify(self) -> None:
+        """Read the whole store, and raise a DataError if a byte has changed. Opening skips its largest columns."""
+        self.columns.verify()
+
+    def input_files(self) -> Iterator[str]:
+        """The store's own files, its images, and every file that it was built from."""
+        yield from store.files_read(self.columns.version)
+        yield from self.whole_store().paths
 
     def save_proposals(self, path: PathLike) -> None:
         """Write the proposals as a pickle that detectron2 reads in the same order. It never replaces an input."""
@@ -240,4 +404,4 @@ class RoiDB:
             proposed = columns.proposed(self.rows[index])
             return Entry(columns.proposals[proposed], columns.scores[proposed])
 
-        pickles.write(path, [columns.image_id(row) for row in self.rows], entry)
+        pickles.write(path, [self.image_id(index) for index in range(len(self))], entry)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..annotations.table import CategoryId, ImageId
-from ..boxes import OBJECT
 from ..core.arrays import Doubles, Indices, Kinds, Labels
+from ..geometry.boxes import OBJECT
 from .columns import Columns, ranges_of
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _truths(columns: Columns, rows: Indices) -> _Truths:
 
 def _run_lengths(columns: Columns, mask_row: int) -> str:
     if mask_row < len(columns.boxes):
-        return columns.mask(mask_row).tobytes().decode()
+        return columns.masks_at(slice(mask_row, mask_row + 1))[0].tobytes().decode()
     start, stop = columns.column("dropped_mask_offsets")[mask_row - len(columns.boxes) :][:2]
     return columns.column("dropped_masks")[start:stop].tobytes().decode()
 

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from ..annotations.table import Annotations
-from ..boxes import CROWD, OBJECT, areas
 from ..core.arrays import Boxes, Doubles, Flags, Indices
 from ..core.documents import parse_json, to_json
 from ..core.report import Report
 from ..core.work import progress
-from ..images import masks
+from ..geometry import segmentations
+from ..geometry.boxes import CROWD, OBJECT, areas
 from .columns import ColumnWriter, offsets_of
 
 _LEAST_SIDE = 0.01  # a thousandth of a pixel could round to nothing once the box is scaled
@@ -87,7 +87,7 @@ def _encode_masks(table: Annotations, rows: Indices, boxes: Doubles, report: Rep
         image = table.objects.image[row]
         width, height = sizes[image]
         try:
-            codes.append(masks.compress(_shape(table, row), width, height, boxes[row]))
+            codes.append(segmentations.compress(_shape(table, row), width, height, boxes[row]))
         except (TypeError, ValueError, OverflowError) as error:
             report.error(f"{table.label(image)}: a segmentation is unusable: {error}.")
             codes.append(b"")

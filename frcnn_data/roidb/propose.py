@@ -22,9 +22,17 @@ def generate_proposals(
 ) -> int:
     """Write proposals for each image that `out` lacks, and return how many those were.
 
-    `method` is a built-in's name, or a function from RGB uint8 [H, W, 3] to boxes [n, 4] and scores [n]. A
-    function needs a `name` that changes whenever its results would: results are cached by it.
-    It is called from `threads` threads. Under `torchrun`, `shard` and `shards` default to rank and world size.
+    A killed run goes on where it was, and machines with a shared disk can divide the work.
+
+    Args:
+        roidb: the images.
+        method: "selective_search", "selective_search_quality", or a function from RGB uint8 [H, W, 3] to boxes
+            [n, 4] and scores [n].
+        out: a folder, which `build_roidb` then takes as `proposals`.
+        name: needed with a function. Results are cached by it, so change it whenever they would change.
+        shard: which share of the images to do, from 0. Under `torchrun` it defaults to the rank.
+        shards: how many shares there are. Under `torchrun` it defaults to the world size.
+        threads: how many call `method` at once; by default one a core.
     """
     if isinstance(method, str):
         require_choice("method", method, METHODS)
@@ -37,7 +45,5 @@ def generate_proposals(
     shard = require_int("shard", int(os.environ.get("RANK", 0)) if shard is None else shard, 0)
     require(shard < shards, "shard", shard, f"below shards={shards}")
     threads = None if threads is None else require_int("threads", threads)
-    columns, folder = roidb.columns, Path(absolute(out))
-    rows = roidb.rows[shard::shards]
-    paths = [columns.path(row) for row in rows]
-    return generate(folder, method, str(name), paths, columns.sizes[rows], columns.decoding, threads)
+    images = [roidb.image_file(index) for index in range(shard, len(roidb), shards)]
+    return generate(Path(absolute(out)), method, str(name), images, threads)

@@ -11,7 +11,7 @@ from ..core.errors import DataError
 from ..core.kernels import kernel
 from ..core.report import Report
 from ..core.work import core_count, progress, spans, thread_map
-from ..proposals.table import Entry, Proposals
+from ..proposals.table import Entry, ProposalSource
 from .columns import ColumnWriter, offsets_of
 from .misfits import Framed, likely_mistake
 
@@ -41,7 +41,7 @@ class Ranking:
 class Joined(NamedTuple):
     """A source, and each image's row in it or -1."""
 
-    table: Proposals
+    table: ProposalSource
     rows: Indices
 
     def entry(self, image: int, report: Report) -> Entry:

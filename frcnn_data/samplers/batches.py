@@ -1,97 +1,225 @@
 """The batches of the detection samplers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
-from ..core.errors import require
-from ..core.nested import Batch, as_numpy
-from ..images import masks
+from ..annotations.table import CategoryId, ImageId
+from ..core.arrays import Array
+from ..core.errors import require, require_choice
+from ..core.nested import as_numpy, is_tensor
+from ..geometry.warp import Warp
 from ..images.normalize import Normalize
-from ..images.window import Window
+from . import original
+from .batch import Batch, Tensor
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-@dataclass(init=False, repr=False, eq=False)
-class _Images(Batch):
-    images: Tensor  # [B, 3, H, W]
+Values = Any  # a tensor or an array, or a list of them with one for each image
 
 
-class DetectionBatch(_Images):
-    """Boxes are in the batch's pixels. The lists have an entry for each image."""
+class Provenance(msgspec.Struct, frozen=True):
+    """How a batch's pixels were made, so that it can be undone."""
 
-    rois: Tensor  # [R, 5], image index first; an image's rows are together
-    proposal_index: Tensor  # [R], the stored proposal's row, or -1
+    warps: list[Warp | None]  # from each image back to its file; None after a user's function
+    normalize: Normalize | None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DetectionBatch(Batch):
+    """What `ImageBatch`, `ProposalBatch` and `RoiBatch` share. They describe its fields."""
+
+    images: Tensor
     indices: list[int]
-    image_ids: list[int | str]
-    image_sizes: list[tuple[int, int]]  # height and width before padding
+    image_ids: list[ImageId]
+    image_sizes: list[tuple[int, int]]
     original_sizes: list[tuple[int, int]]
     flipped: list[bool]
-    roi_counts: list[int]
     gt_boxes: list[Tensor]
     gt_labels: list[Tensor]
     gt_masks: list[Tensor] | None = None
-    windows: list[Window | None]
-    normalize: Normalize | None
+    provenance: Provenance
 
     plain_fields = frozenset(
-        {"indices", "image_ids", "image_sizes", "original_sizes", "flipped", "roi_counts", "windows", "normalize"}
-        | {"head", "label_count", "coco_image_ids", "coco_category_ids"}
+        {"indices", "image_ids", "image_sizes", "original_sizes", "flipped", "provenance"}
+        | {"roi_counts", "coco_image_ids", "coco_category_ids"}
     )
 
-    def _window(self, image: int) -> Window:
-        if (window := self.windows[image]) is None:
+    @property
+    def normalize(self) -> Normalize | None:
+        """What was applied to `images`. With None they are uint8."""
+        return self.provenance.normalize
+
+    def _warp(self, image: int) -> Warp:
+        warp = self.provenance.warps[image]
+        if warp is None:
             raise ValueError("augment must not hold a function of your own: what it did to the image cannot be undone.")
-        return window
+        return warp
 
-    def _restored(self, boxes: Any, image: int) -> Any:
-        window, (height, width) = self._window(image), self.original_sizes[image]
-        groups = boxes.reshape(len(boxes), boxes.shape[1] // 4, 4)
-        result = groups[..., [2, 1, 0, 3] if window.x_step < 0 else [0, 1, 2, 3]]
-        result[..., 0::2] = (result[..., 0::2] * window.x_step + window.x).clip(0, width)
-        result[..., 1::2] = (result[..., 1::2] * window.y_step + window.y).clip(0, height)
-        return result.reshape(boxes.shape)
+    def _owners(self, boxes: Values) -> Array:
+        """The image of each row of `boxes`, which do not say."""
+        require(len(self.indices) == 1, "boxes", tuple(boxes.shape), "a list by image, or given with image=")
+        return np.zeros(len(boxes))
 
-    def to_original(self, boxes: Any, image: int | None = None) -> Any:
-        """Undo scale, crop and flip, and clip to the original image.
+    def to_original(self, boxes: Values, image: int | None = None) -> Values:
+        """Take boxes from the batch's pixels back to the original images', and clip them to those.
 
-        `boxes` is [R, 4] or [R, 4(K + 1)] with a row for each ROI, [N, 5] with image indices first (the result
-        has none), a list with an entry for each image, or any number of boxes of one `image`.
+        Args:
+            boxes: a list with [N, 4] for each image; or [N, 5] with image indices first, which the result lacks;
+                or [R, 4] or [R, 4(K + 1)] with a row for each ROI. Tensors give tensors, and arrays arrays.
+            image: says that all of `boxes` belong to that image.
         """
         if isinstance(boxes, list | tuple) and image is None:
             require(len(boxes) == len(self.indices), "boxes", len(boxes), "a list with an entry for each image")
             return [self.to_original(entry, slot) for slot, entry in enumerate(boxes)]
-        boxes = boxes.float() if hasattr(boxes, "detach") else np.asarray(boxes, np.float32)
+        boxes = boxes.float() if is_tensor(boxes) else np.asarray(boxes, np.float32)
         if image is not None:
-            return self._restored(boxes if len(boxes) else boxes.reshape(0, boxes.shape[-1] or 4), image)
+            boxes = boxes if len(boxes) else boxes.reshape(0, boxes.shape[-1] or 4)
+            return original.boxes_in_source(boxes, self._warp(image), self.original_sizes[image])
         if boxes.shape[1] == 5:
             owners, boxes = as_numpy(boxes[:, 0]), boxes[:, 1:]
         else:
-            owners = np.repeat(np.arange(len(self.indices)), self.roi_counts)
-            owners = np.zeros(len(boxes)) if len(self.indices) == 1 else owners
-            require(len(boxes) == len(owners), "boxes", tuple(boxes.shape), f"{len(owners)} rows, or given with image=")
-        result = boxes * 1
+            owners = self._owners(boxes)
+        result = boxes * 1  # a copy, of a tensor or of an array
         for slot in range(len(self.indices)):
             rows = np.flatnonzero(owners == slot)
-            result[rows] = self._restored(boxes[rows], slot)
+            result[rows] = self.to_original(boxes[rows], slot)
         return result
 
 
-class RoiBatch(DetectionBatch):
-    """Each image's foreground comes before its background."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class WithRois(DetectionBatch):
+    """What `ProposalBatch` and `RoiBatch` share."""
 
-    labels: Tensor  # [R] int64, 0 on background
-    box_targets: Tensor  # [R, 4], normalised; zero on background
-    matched_gt: Tensor  # [R], a row of that image's gt_boxes; -1 on background
-    max_iou: Tensor  # [R]
+    rois: Tensor
+    proposal_index: Tensor
+    roi_counts: list[int]
+
+    def _owners(self, boxes: Values) -> Array:
+        if len(self.indices) == 1:
+            return np.zeros(len(boxes))
+        expected = f"{sum(self.roi_counts)} rows, one for each ROI, or given with image="
+        require(len(boxes) == sum(self.roi_counts), "boxes", tuple(boxes.shape), expected)
+        return np.repeat(np.arange(len(self.indices)), self.roi_counts)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ImageBatch(DetectionBatch):
+    """Whole images with their objects. Boxes are `x1, y1, x2, y2` in the batch's pixels; lists are by image.
+
+    Attributes:
+        images: [B, 3, H, W], padded on the right and bottom.
+        indices: each image's place in the roidb.
+        image_ids: as the annotations have them.
+        image_sizes: height and width, without the padding.
+        original_sizes: height and width of the files.
+        flipped: whether left and right are swapped.
+        gt_boxes: float32 [N, 4] for each image, without crowds and ignored objects.
+        gt_labels: int64 [N] for each image, from 1.
+        gt_masks: bool [N, h, w] for each image, with `targets=InstanceMasks()`.
+        image_labels: float32 [B, K]. Column k is 1 if the image shows label k + 1.
+    """
+
+    image_labels: Tensor
+    coco_image_ids: list[ImageId]
+    coco_category_ids: list[CategoryId | None]
+
+    def _by_image(self, boxes: Values, scores: Values, labels: Values) -> Sequence[Mapping[str, Values]]:
+        if scores is None:
+            return boxes
+        if isinstance(boxes, list | tuple):
+            rows = list(zip(boxes, scores, labels, strict=True))
+        else:
+            boxes, scores, labels = map(as_numpy, (boxes, scores, labels))
+            owners = self._owners(boxes)
+            rows = [(boxes[own], scores[own], labels[own]) for own in owners == np.c_[: len(self.indices)]]
+        return [{"boxes": row[0], "scores": row[1], "labels": row[2]} for row in rows]
+
+    def _results_of(self, found: Mapping[str, Values], image: int, with_boxes: bool) -> list[dict[str, Any]]:
+        corners = self.to_original(as_numpy(found["boxes"]), image).astype(float)
+        corners[:, 2:] -= corners[:, :2]
+        rows = zip(
+            corners.tolist(), as_numpy(found["scores"]).tolist(), as_numpy(found["labels"]).tolist(), strict=True
+        )
+        masks = as_numpy(found["masks"]) if "masks" in found else None
+        results = []
+        for row, (box, score, label) in enumerate(rows):
+            require(0 <= label < len(self.coco_category_ids), "labels", label, "labels of this roidb")
+            if not label:
+                continue
+            result: dict[str, Any] = {
+                "image_id": self.coco_image_ids[image],
+                "category_id": self.coco_category_ids[int(label)],
+            }
+            result |= {"bbox": box, "score": score} if with_boxes else {"score": score}
+            if masks is not None:
+                sizes = self.image_sizes[image], self.original_sizes[image]
+                result["segmentation"] = original.mask_in_source(masks[row], self._warp(image), *sizes)
+            results.append(result)
+        return results
+
+    def coco_results(
+        self, boxes: Values, scores: Values = None, labels: Values = None, *, kind: Literal["bbox", "segm"] = "bbox"
+    ) -> list[dict[str, Any]]:
+        """Detections in the batch's pixels as COCO results, in original pixels and category ids.
+
+        Detections labelled as background are left out.
+
+        Args:
+            boxes: a list with [N, 4] for each image; or [R, 4] with a row for each ROI. Or, alone, a list of dicts
+                with `boxes`, `scores`, `labels` and perhaps `masks`, as torchvision's models return.
+            scores: [N] or [R], likewise.
+            labels: [N] or [R], likewise.
+            kind: "segm" leaves `bbox` out, because pycocotools would size each mask by it. Use it to score masks.
+        """
+        require_choice("kind", kind, ("bbox", "segm"))
+        detections = self._by_image(boxes, scores, labels)
+        require(len(detections) == len(self.indices), "boxes", len(detections), "a list with an entry for each image")
+        has_masks = all("masks" in found for found in detections)
+        require(has_masks or kind == "bbox", "kind", kind, "'bbox', unless the detections have `masks`")
+        return [row for image, found in enumerate(detections) for row in self._results_of(found, image, kind == "bbox")]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ProposalBatch(WithRois, ImageBatch):
+    """An `ImageBatch`, which describes the other fields, with all of each image's proposals.
+
+    Attributes:
+        rois: float32 [R, 5], the image's place in the batch and then the box. An image's rows are together.
+        scores: float32 [R].
+        proposal_index: int64 [R], the stored proposal's row.
+        roi_counts: how many ROIs each image has.
+    """
+
+    scores: Tensor
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RoiBatch(WithRois):
+    """A Fast R-CNN minibatch. It also has an `ImageBatch`'s fields, from `images` [B, 3, H, W] to `gt_masks`.
+
+    Attributes:
+        rois: float32 [R, 5], the image's place in the batch and then the box. An image's rows are together, with
+            its foreground first.
+        labels: int64 [R], 0 on background.
+        box_targets: float32 [R, 4], normalised; zero on background.
+        matched_gt: int64 [R], a row of that image's `gt_boxes`; -1 on background.
+        max_iou: float32 [R], with any object.
+        proposal_index: int64 [R], the stored proposal's row; -1 for other candidates.
+        roi_counts: how many ROIs each image has.
+        head: which integral head the batch is for; else 0.
+        label_count: K + 1.
+        mask_targets: float32 [F, size, size] for the ROIs with `labels > 0`, with `targets=MaskTargets()`.
+        has_mask: bool [F], false where the object has no segmentation.
+    """
+
+    labels: Tensor
+    box_targets: Tensor
+    matched_gt: Tensor
+    max_iou: Tensor
     head: int
-    label_count: int  # K + 1
+    label_count: int
     mask_targets: Tensor | None = None
     has_mask: Tensor | None = None
 
@@ -102,56 +230,3 @@ class RoiBatch(DetectionBatch):
         targets = self.box_targets.new_zeros(shape).scatter_(1, own, self.box_targets[:, None])
         weights = self.box_targets.new_zeros(shape).scatter_(1, own, (own > 0).to(targets.dtype))
         return targets.flatten(1), weights.flatten(1)
-
-
-class ProposalBatch(DetectionBatch):
-    scores: Tensor  # [R]
-    image_labels: Tensor  # [B, K] float32; column k is label k + 1
-    coco_image_ids: list[int | str]
-    coco_category_ids: list[Any]
-
-    def _original_masks(self, probabilities: Any, image: int) -> list[dict[str, Any]]:
-        window, (height, width) = self._window(image), self.original_sizes[image]
-        back = Window(
-            -window.x / window.x_step, -window.y / window.y_step, 1 / window.x_step, 1 / window.y_step, width, height
-        )
-        planes = (plane.reshape(plane.shape[-2:])[: window.height, : window.width] for plane in as_numpy(probabilities))
-        return [
-            masks.to_coco(masks.cut(np.array(255.0 * plane.T, np.uint8, order="C"), back, 1)[0]) for plane in planes
-        ]
-
-    def coco_results(self, boxes: Sequence[Any], scores: Any = None, labels: Any = None) -> list[dict[str, Any]]:
-        """Detections in the batch's pixels to COCO results, in original pixels and category ids.
-
-        Give three lists with an entry for each image, or three arrays with a row for each ROI, or one list of
-        dicts with `boxes`, `scores`, `labels` and optionally `masks`, as torchvision's models return.
-        Detections labelled as background are left out.
-        """
-        detections: Sequence[Mapping[str, Any]] = boxes
-        if scores is not None:
-            columns = boxes, scores, labels
-            if not isinstance(boxes, list | tuple):
-                owners = np.cumsum(self.roi_counts)[:-1]
-                fits = len(self.indices) == 1 or len(boxes) == len(self.rois)
-                require(fits, "boxes", len(boxes), "a row for each ROI, or a list with an entry for each image")
-                columns = tuple(np.split(as_numpy(column), owners) for column in columns)  # type: ignore[assignment]
-            detections = [
-                dict(zip(("boxes", "scores", "labels"), row, strict=True)) for row in zip(*columns, strict=True)
-            ]
-        require(len(detections) == len(self.indices), "boxes", len(detections), "a list with an entry for each image")
-        results = []
-        for image, found in enumerate(detections):
-            corners = self.to_original(as_numpy(found["boxes"]), image).astype(float)
-            corners[:, 2:] -= corners[:, :2]
-            shapes = self._original_masks(found["masks"], image) if "masks" in found else None
-            rows = zip(
-                corners.tolist(), as_numpy(found["scores"]).tolist(), as_numpy(found["labels"]).tolist(), strict=True
-            )
-            for row, (box, score, label) in enumerate(rows):
-                require(0 <= label < len(self.coco_category_ids), "labels", label, "labels of this roidb")
-                if label:
-                    result = {"image_id": self.coco_image_ids[image], "category_id": self.coco_category_ids[int(label)]}
-                    results.append(
-                        result | {"bbox": box, "score": score} | ({"segmentation": shapes[row]} if shapes else {})
-                    )
-        return results

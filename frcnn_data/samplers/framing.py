@@ -2,141 +2,164 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from types import EllipsisType
-from typing import Any, TypeVar, get_args
+from typing import TypeVar
 
 from ..core import seeds, stages
 from ..core.errors import require, require_int, require_number
-from ..core.naming import described
+from ..core.naming import Json, described_settings
 from ..images.canvas import Allocate, Canvas
+from ..images.decode import Decoding
+from ..images.masks import whole_masks
 from ..images.normalize import Normalization, normalization
+from ..images.render import paint_layers
 from ..roidb.db import RoiDB
-from . import custom
-from .augment import Builtin, LargeScaleJitter, rounded_size
+from ..transforms.chain import Step, apply, as_transform, reason_against_threads
+from ..transforms.protocol import Context, Resizing
+from ..transforms.scene import Scene, rounded_size
+from .batch import delivered
+from .batches import DetectionBatch, Provenance
 from .protocol import Draw
-from .scene import Scene
 from .targets import InstanceMasks, Targets
 
 Setting = TypeVar("Setting")
-Augment = Builtin | custom.Function
 
-IMAGES_PER_BATCH, SCALES, MAX_SIZE, FLIP, PAD_MULTIPLE = 2, (600,), 1000, 0.5, 1
+IMAGES_PER_BATCH = 2
+SCALES = (600,)
+MAX_SIZE = 1000
+FLIP = 0.5
+PAD_MULTIPLE = 1
 NORMALIZE: Normalization = "imagenet"
 AUGMENT, PICK = range(2)  # streams of an item's seed
 
-_NOT_ON_THREADS = (
-    "a torchvision.transforms.v2 pipeline draws from torch's global generator, which threads share, "
-    "so its batches could not be reproduced"
-)
-
 
 def several(setting: Setting | Sequence[Setting] | None) -> tuple[Setting, ...]:
-    return () if setting is None else tuple(setting) if isinstance(setting, Sequence) else (setting,)
+    """A setting that takes one or a list."""
+    if setting is None:
+        return ()
+    return tuple(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else (setting,)  # type: ignore[return-value]
+
+
+def round_up(side: int, multiple: int) -> int:
+    return -(-side // multiple) * multiple
 
 
 class Framing:
+    """The settings of `ImageSampler` that say how an image comes into a batch, checked."""
+
     def __init__(
         self,
         roidb: RoiDB,
+        *,
         scales: int | Sequence[int] | None,
         max_size: int | EllipsisType | None,
         flip: float,
         pad_multiple: int,
         normalize: Normalization,
-        augment: Augment | Sequence[Augment] | None,
+        augment: Step | Sequence[Step] | None,
         targets: Targets | Sequence[Targets] | None,
+        decoding: Decoding | None = None,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
         self.roidb = roidb
-        self.decoding = roidb.columns.decoding
+        self.decoding = decoding or roidb.decoding
         self.scales = tuple(require_int("scales", scale) for scale in several(scales))
         require(self.scales or scales is None, "scales", scales, "at least one size, or None")
         if max_size is ...:
             max_size = MAX_SIZE if self.scales else None
         self.max_size = None if max_size is None else require_int("max_size", max_size)
-        self.flip, self.pad_multiple = require_number("flip", flip, 0, 1), require_int("pad_multiple", pad_multiple)
+        self.flip = require_number("flip", flip, 0, 1)
+        self.pad_multiple = require_int("pad_multiple", pad_multiple)
         self.normalize = normalization(normalize)
-        self.augment: tuple[Any, ...] = several(augment)
-        self.targets: tuple[Any, ...] = several(targets)
-        names = ", ".join(kind.__name__ for kind in get_args(Builtin))
-        for step in self.augment:
-            is_step = isinstance(step, Builtin) or (callable(step) and not isinstance(step, type))
-            require(is_step, "augment", step, f"{names}, a function of (sample, rng), or a v2 transform")
+        self.augment: tuple[Step, ...] = several(augment)
+        self.targets: tuple[Targets, ...] = several(targets)
         for target in self.targets:
             require(isinstance(target, Targets), "targets", target, "MaskTargets() or InstanceMasks()")
-            require(roidb.columns.meta.has_masks, "targets", target, "left out, or the roidb built with masks=True")
-        self.not_on_threads = _NOT_ON_THREADS if any(map(custom.is_torchvision, self.augment)) else None
+            require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
+        self._transforms = [as_transform(step, "augment") for step in self.augment]
+        self._class_count = len(roidb.class_names) - 1
+        self._with_whole_masks = InstanceMasks() in self.targets
+        self.not_on_threads = reason_against_threads(self._transforms)
 
-    def describe(self) -> dict[str, Any]:
-        square = next((step.size for step in self.augment if isinstance(step, LargeScaleJitter)), None)
+    def settings(self) -> dict[str, object]:
+        """For a fingerprint."""
         return {
-            "class_names": self.roidb.class_names,
-            "category_ids": self.roidb.category_ids,
-            "scales": [square] if square else list(self.scales) or None,
-            "max_size": square or self.max_size,
+            "data": self.roidb.fingerprint,
+            "images": len(self.roidb),
+            "levels": self.decoding.levels,
+            "bands": self.decoding.bands,
+            "scales": self.scales,
+            "max_size": self.max_size,
+            "flip": self.flip,
             "pad_multiple": self.pad_multiple,
-            "normalize": self.normalize and described(asdict(self.normalize)),
-            "levels": described(self.decoding.levels),
-            "bands": described(self.decoding.bands),
-        }
-
-    def fingerprint(self) -> dict[str, Any]:
-        names = "scales", "max_size", "flip", "pad_multiple", "normalize", "augment", "targets"
-        settings = {name: described(getattr(self, name)) for name in names}
-        settings |= {"levels": described(self.decoding.levels), "bands": described(self.decoding.bands)}
-        return {"data": self.roidb.fingerprint, "images": len(self.roidb), **settings}
-
-    def scene(self, draw: Draw) -> Scene:
-        """With its boxes where they will be in the batch."""
-        scene = Scene(self.roidb, draw.row, self.decoding)
-        for number, step in enumerate(self.augment):
-            seed = seeds.derive(draw.seed, AUGMENT, number)
-            if isinstance(step, Builtin):
-                step.apply(scene, seed)
-            else:
-                function = partial(custom.through_torchvision, step) if custom.is_torchvision(step) else step
-                custom.apply_function(function, scene, seed, bool(self.targets))
-                stages.charge("augment")
-        scale_draw, flip_draw = seeds.uniforms(draw.seed, 2).tolist()
-        if not scene.square:
-            width, height = scene.window.width * scene.stretch**0.5, scene.window.height / scene.stretch**0.5
-            factor = scene.zoom
-            if self.scales:
-                factor *= self.scales[int(scale_draw * len(self.scales))] / min(width, height)
-            if self.max_size:
-                factor = min(factor, self.max_size / max(width, height))
-            scene.window = scene.window.resized(*rounded_size(width * factor, height * factor))
-        if flip_draw < self.flip:
-            scene.window, scene.is_flipped = scene.window.flipped(), True
-        scene.settle()
-        return scene
-
-    def fields(self, scenes: list[Scene], allocate: Allocate) -> dict[str, Any]:
-        """The pixels and per-image lists of a batch."""
-        columns, multiple = self.roidb.columns, self.pad_multiple
-        windows = [scene.window for scene in scenes]
-        sizes, square = [(window.height, window.width) for window in windows], scenes[0].square
-        height, width = (-(-max(square, *sides) // multiple) * multiple for sides in zip(*sizes, strict=True))
-        fields = {
-            "images": (canvas := Canvas(allocate, (len(scenes), 3, height, width), self.normalize)),
-            "indices": [scene.index for scene in scenes],
-            "image_ids": [columns.image_id(scene.row) for scene in scenes],
-            "image_sizes": sizes,
-            "flipped": [scene.is_flipped for scene in scenes],
-            "gt_boxes": [scene.annotated[: scene.truths] for scene in scenes],
-            "gt_labels": [scene.labels[: scene.truths].copy() for scene in scenes],
-            "original_sizes": [scene.size[::-1] for scene in scenes],
-            "windows": [None if scene.picture else scene.window for scene in scenes],
             "normalize": self.normalize,
+            "augment": self.augment,
+            "targets": self.targets,
         }
-        if InstanceMasks() in self.targets:
-            fields["gt_masks"] = [scene.whole_masks() for scene in scenes]
-        placements = [window.placement() for window in windows]
+
+    def describe(self) -> dict[str, Json]:
+        """What inference must repeat."""
+        resizing = None
+        for transform in self._transforms:
+            resizing = transform.evaluation_resizing(resizing)
+        scales, max_size = resizing or Resizing(self.scales, self.max_size)
+        return described_settings(
+            {
+                "class_names": self.roidb.class_names,
+                "category_ids": self.roidb.category_ids,
+                "scales": scales or None,
+                "max_size": max_size,
+                "pad_multiple": self.pad_multiple,
+                "normalize": self.normalize and asdict(self.normalize),
+                "levels": self.decoding.levels,
+                "bands": self.decoding.bands,
+            }
+        )
+
+    def _resized(self, scene: Scene, draw: float) -> Scene:
+        if scene.is_sized:
+            return scene.zoomed()
+        width, height = scene.stretched_size
+        factor = scene.zoom
+        if self.scales:
+            factor *= self.scales[int(draw * len(self.scales))] / min(width, height)
+        if self.max_size:
+            factor = min(factor, self.max_size / max(width, height))
+        return scene.resize(*rounded_size(width * factor, height * factor))
+
+    def scene(self, item: Draw) -> Scene:
+        """An item's image as it will be in the batch."""
+        scene = self.roidb.scene(item.row, self.decoding)
+        for number, transform in enumerate(self._transforms):
+            seed = seeds.derive(item.seed, AUGMENT, number)
+            context = Context(seed, item.epoch, class_count=self._class_count, with_masks=bool(self.targets))
+            scene = apply(transform, scene, context)
+        scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
+        scene = self._resized(scene, scale_draw)
+        if flip_draw < self.flip:
+            scene = scene.flip()
+        return scene.tidied() if self._transforms else scene
+
+    def batch(self, items: Sequence[Draw], scenes: list[Scene], allocate: Allocate) -> DetectionBatch:
+        """The fields that every detection batch has. This is where the images are decoded and painted."""
+        least = max([scene.least_canvas for scene in scenes])
+        height = round_up(max(least, *[scene.height for scene in scenes]), self.pad_multiple)
+        width = round_up(max(least, *[scene.width for scene in scenes]), self.pad_multiple)
+        canvas = Canvas(allocate, (len(scenes), 3, height, width), self.normalize)
+        tables = [(scene.objects, scene.objects.truth_count) for scene in scenes]
+        batch = DetectionBatch(
+            images=delivered(canvas),
+            indices=[item.row for item in items],
+            image_ids=[self.roidb.image_id(item.row) for item in items],
+            image_sizes=[(scene.height, scene.width) for scene in scenes],
+            original_sizes=[self.roidb.size(item.row)[::-1] for item in items],
+            flipped=[bool(scene.is_flipped) for scene in scenes],
+            gt_boxes=delivered([objects.boxes[:truths] for objects, truths in tables]),
+            gt_labels=delivered([objects.labels[:truths].copy() for objects, truths in tables]),
+            gt_masks=delivered([whole_masks(scene.objects) for scene in scenes]) if self._with_whole_masks else None,
+            provenance=Provenance([scene.origin for scene in scenes], self.normalize),
+        )
         stages.charge("sample")
         for slot, scene in enumerate(scenes):
-            picture = scene.read()
-            stages.charge("decode")
-            canvas.paint(slot, picture, placements[slot])
-            stages.charge("resize")
-        return fields
+            paint_layers(canvas, slot, scene.layers, scene.width, scene.height)
+        return batch

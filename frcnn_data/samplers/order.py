@@ -2,35 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..core import seeds
+from ..core.arrays import Doubles, Indices
 from ..core.errors import require, require_int, require_number
-from ..core.kernels import Array
-from ..roidb.columns import ranges_of
 from ..roidb.db import RoiDB
 from .protocol import ITEMS, ORDER, Draw
+
+_BATCHES, _ROUNDING_ORDER, _ROUNDING_OFFSET = range(3)  # streams of a pass's seed
 
 
 @dataclass(frozen=True)
 class Shuffled:
-    """Every image once a pass."""
+    """For `order=`: every image once a pass.
+
+    With `group_by_orientation`, a batch's images are all wide or all tall, which saves padding.
+    """
 
     group_by_orientation: bool = True
 
 
 @dataclass(frozen=True)
 class WithReplacement:
-    """As many independent draws a pass as there are images."""
+    """For `order=`: as many independent draws a pass as there are images. `group_by_orientation` is as `Shuffled`'s."""
 
     group_by_orientation: bool = True
 
 
 @dataclass(frozen=True)
 class RepeatFactor:
-    """LVIS: a class in a fraction f of the images repeats them `max(1, sqrt(threshold / f))` times a pass."""
+    """For `order=`: images with rare classes repeat, as for LVIS.
+
+    Args:
+        threshold: a class in a share f of the images repeats them `max(1, sqrt(threshold / f))` times a pass.
+        group_by_orientation: as `Shuffled`'s.
+    """
 
     threshold: float = 0.001
     group_by_orientation: bool = True
@@ -38,15 +46,9 @@ class RepeatFactor:
     def __post_init__(self) -> None:
         require_number("threshold", self.threshold, 0, 1)
 
-    def factors(self, roidb: RoiDB) -> Array:
-        columns, classes = roidb.columns, len(roidb.class_names)
-        (boxed, box_owners), (tagged, tag_owners) = (
-            ranges_of(offsets, roidb.rows) for offsets in (columns.offsets, columns.tag_offsets)
-        )
-        pairs = np.concatenate(
-            [box_owners * classes + columns.labels[boxed], tag_owners * classes + columns.tags[tagged]]
-        )
-        images, labels = np.divmod(np.unique(pairs), classes)
+    def factors(self, roidb: RoiDB) -> Doubles:
+        """How often each image comes in a pass, on average: as often as its rarest class asks."""
+        images, labels = roidb.classes_shown()
         factors = np.ones(len(roidb))
         np.maximum.at(factors, images, np.sqrt(self.threshold * len(roidb) / np.bincount(labels)[labels]))
         return factors
@@ -56,73 +58,93 @@ Order = Shuffled | WithReplacement | RepeatFactor
 
 
 class RecentPasses:
-    """Keeps the last few results of a pure function, since every step of a pass needs the same arrangement."""
+    """Keeps the last two results of a pure function, since every step of a pass needs the same arrangement."""
 
     def __init__(self) -> None:
-        self._kept: dict[int, Array] = {}
+        self._kept: dict[int, Indices] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return RecentPasses, ()
 
-    def get(self, seed: int, arrange: Callable[[int], Array]) -> Array:
-        if (found := self._kept.get(seed)) is None:
+    def get(self, seed: int, arrange: Callable[[int], Indices]) -> Indices:
+        found = self._kept.get(seed)
+        if found is None:
             found = arrange(seed)
-            self._kept = dict([*self._kept.items()][-1:]) | {seed: found}  # replaced whole, as threads share it
+            latest = list(self._kept.items())[-1:]
+            self._kept = dict([*latest, (seed, found)])  # replaced whole, as threads share it
         return found
 
 
-def _topped_up(images: Array, donors: Array, size: int) -> Array:
-    """Repeats come from outside the batch, if there are any such."""
+def _repeated(factors: Doubles, total: int, seed: int) -> Indices:
+    """Each row as often as its factor, rounded up or down at random, and `total` in all.
+
+    The fractions are laid end to end in a random order, and evenly spaced points pick those that round up.
+    """
+    rows = seeds.permutation(seeds.derive(seed, _ROUNDING_ORDER), len(factors))
+    whole = np.floor(factors[rows] + 1e-6).astype(np.int64)
+    fraction_ends = np.cumsum(np.maximum(factors[rows] - whole, 0))
+    extra = total - whole.sum()
+    offset = seeds.uniform(seeds.derive(seed, _ROUNDING_OFFSET), 0)
+    points = (np.arange(extra) + offset) * fraction_ends[-1] / max(extra, 1)
+    return np.concatenate([np.repeat(rows, whole), rows[fraction_ends.searchsorted(points)]])
+
+
+def _topped_up(images: Indices, donors: Indices, size: int) -> Indices:
+    """A short batch made whole. Repeats come from outside it, if there are any such."""
+    donors = donors[: 2 * size]
     others = donors[~np.isin(donors, images)]
-    return np.concatenate([images, np.resize(np.concatenate([others, images]), size - len(images))])
+    repeats = np.resize(np.concatenate([others, images]), size - len(images))
+    return np.concatenate([images, repeats])
 
 
 class Passes:
     """Batches of `roidb`'s images `pool`. Every pass has the same length, so any step is found in constant time."""
 
-    def __init__(self, roidb: RoiDB, pool: Array, size: int, order: Order, steps_per_epoch: int | None) -> None:
+    def __init__(self, roidb: RoiDB, pool: Indices, size: int, order: Order, steps_per_epoch: int | None) -> None:
         require(isinstance(order, Order), "order", order, "Shuffled(), WithReplacement() or RepeatFactor()")
-        self._pool, self._size, self._order, self._recent = pool, size, order, RecentPasses()
         self._roidb = roidb
-        self._ends = np.cumsum(order.factors(roidb[pool])) if isinstance(order, RepeatFactor) else None
-        self._length = len(pool) if self._ends is None else round(self._ends[-1])
-        self._per_pass = -(-self._length // size)
-        self.steps = self._per_pass if steps_per_epoch is None else require_int("steps_per_epoch", steps_per_epoch)
+        self._pool = pool
+        self._size = size
+        self._order = order
+        self._recent = RecentPasses()
+        self._factors = order.factors(roidb[pool]) if isinstance(order, RepeatFactor) else None
+        self._length = len(pool) if self._factors is None else round(self._factors.sum())
+        self._batches_a_pass = -(-self._length // size)
+        self.steps = (
+            self._batches_a_pass if steps_per_epoch is None else require_int("steps_per_epoch", steps_per_epoch)
+        )
 
-    def _sequence(self, seed: int) -> Array:
+    def _sequence(self, seed: int) -> Indices:
+        """One pass's images, before they are grouped."""
         if isinstance(self._order, WithReplacement):
             return self._pool[seeds.integers(seed, self._length, len(self._pool))]
-        order = seeds.permutation(seed, self._length)
-        if self._ends is not None:
-            # Evenly spaced points round each factor up or down, and keep the total fixed.
-            factors = np.diff(self._ends, prepend=0)
-            mixed = seeds.permutation(seeds.derive(seed, 1), len(factors))
-            whole = np.floor(factors[mixed] + 1e-6).astype(np.int64)
-            ends, extra = np.cumsum(np.maximum(factors[mixed] - whole, 0)), self._length - whole.sum()
-            points = (np.arange(extra) + seeds.uniform(seeds.derive(seed, 2), 0)) * ends[-1] / max(extra, 1)
-            order = mixed[np.concatenate([np.repeat(np.arange(len(whole)), whole), ends.searchsorted(points)])][order]
-        return self._pool[order]
+        images = self._pool if self._factors is None else self._pool[_repeated(self._factors, self._length, seed)]
+        return images[seeds.permutation(seed, self._length)]
 
-    def _arrange(self, seed: int) -> Array:
+    def _arrange(self, seed: int) -> Indices:
+        """[batches, size]: one pass."""
         images, size = self._sequence(seed), self._size
-        sizes = self._roidb.columns.sizes
-        is_tall = (sizes[:, 1] > sizes[:, 0])[self._roidb.rows[images]] & self._order.group_by_orientation
-        groups = [images[~is_tall], images[is_tall]]
-        parts = [group[: len(group) // size * size] for group in groups]
-        rests = [(group[len(part) :], group) for group, part in zip(groups, parts, strict=True) if len(group) % size]
-        if len(rests) == 2 and len(rests[0][0]) + len(rests[1][0]) <= size:  # two batches would lengthen the pass
-            rests = [(np.concatenate([rest for rest, _ in rests]), images)]
-        parts += [_topped_up(rest, donors[: 2 * size], size) for rest, donors in rests]
-        batches = np.concatenate(parts).reshape(-1, size)
-        return batches[seeds.permutation(seeds.derive(seed, 0), len(batches))]
+        groups = [images]
+        if self._order.group_by_orientation:
+            widths, heights = self._roidb.sizes.T
+            is_tall = (heights > widths)[images]
+            groups = [images[~is_tall], images[is_tall]]
+        whole = [group[: len(group) // size * size] for group in groups]
+        rests = [group[len(part) :] for group, part in zip(groups, whole, strict=True)]
+        if all(map(len, rests)) and sum(map(len, rests)) <= size:  # a batch for each would lengthen the pass
+            last = [_topped_up(np.concatenate(rests), images, size)]
+        else:
+            last = [_topped_up(rest, group, size) for rest, group in zip(rests, groups, strict=True) if len(rest)]
+        batches = np.concatenate(whole + last).reshape(-1, size)
+        return batches[seeds.permutation(seeds.derive(seed, _BATCHES), len(batches))]
 
-    def plan(self, seed: int, epoch: int, step: int, shared: Any = 0) -> list[Draw]:
+    def plan(self, seed: int, epoch: int, step: int, head: int = 0) -> list[Draw]:
         position = epoch * self.steps + step
-        number, row = divmod(position, self._per_pass)
+        number, row = divmod(position, self._batches_a_pass)
         images = self._recent.get(seeds.derive(seed, ORDER, number), self._arrange)[row].tolist()
-        own = seeds.derive_many(seeds.derive(seed, ITEMS, position), len(images)).tolist()
-        return [Draw(image, item_seed, shared) for image, item_seed in zip(images, own, strict=True)]
+        item_seeds = seeds.derive_many(seeds.derive(seed, ITEMS, position), len(images)).tolist()
+        return [Draw(image, item_seed, epoch, head) for image, item_seed in zip(images, item_seeds, strict=True)]
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
-        seed = seeds.derive(item.seed, -1, attempt)
-        return Draw(int(self._pool[seed % len(self._pool)]), seed, item.shared)
+        seed = item.retry_seed(attempt)
+        return item._replace(row=int(self._pool[seed % len(self._pool)]), seed=seed)

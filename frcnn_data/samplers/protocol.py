@@ -4,19 +4,33 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
+from functools import cached_property
+from typing import Generic, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 
+from ..core import seeds
 from ..core.arrays import Indices, Seeds
 from ..core.documents import to_json
 from ..core.errors import require
+from ..core.naming import NAME, Json, described_settings
 from ..images.canvas import Allocate
 
 Item = TypeVar("Item")
 Made = TypeVar("Made", covariant=True)
 
 ORDER, ITEMS, HEAD = range(3)  # streams of a loader's seed
+
+
+_SHOWN = {"images", "images_per_batch", "batch_size", "epoch_size", "rois_per_image", "scales", "max_size", "train"}
+_SHOWN |= {"augment", "pick", "targets"}
+
+
+def _short(value: Json) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_short, value))}]"
+    name = value.get("type", value.get(NAME)) if isinstance(value, dict) else value
+    return str(name).partition("(")[0]
 
 
 class Sampler(Protocol[Item, Made]):
@@ -43,11 +57,11 @@ class Sampler(Protocol[Item, Made]):
 class BaseSampler(ABC, Generic[Item, Made]):
     """A `Sampler` that has all the optional parts too. The loader runs only these."""
 
-    fingerprint: Mapping[str, object]
     train = True  # if not, ranks take whole batches in turn
     batch_size: int | None = None  # what the world size must divide; None means the first plan's length
     not_on_threads: str | None = None  # a reason to refuse threads
     _fixed: frozenset[str] = frozenset()
+    _fingerprint: dict[str, Json]
 
     @abstractmethod
     def steps(self, epoch: int) -> int:
@@ -65,9 +79,29 @@ class BaseSampler(ABC, Generic[Item, Made]):
         """The item to try in place of an unreadable one. None lets the loader draw one from a random step."""
         return None
 
-    def _fix_settings(self, kind: type) -> None:
-        """End the constructor of `kind`. Assigning to a setting afterwards would do nothing, so it raises."""
+    def _settle(self, kind: type, /, **settings: object) -> None:
+        """End the constructor of `kind`, with everything that its batches depend on.
+
+        They are described now, before a user's step can change as it runs. Assigning to a setting afterwards
+        would do nothing, so from here on that raises.
+        """
+        self._fingerprint = described_settings({"sampler": kind.__name__} | settings)
         self._fixed = frozenset([*inspect.signature(kind).parameters, "batch_size"])
+
+    def _late_settings(self) -> dict[str, object]:
+        """Those that are too slow to work out unless a checkpoint needs them."""
+        return {}
+
+    @cached_property
+    def fingerprint(self) -> Mapping[str, object]:
+        """Plain JSON that a saved loader state must agree with."""
+        return self._fingerprint | described_settings(self._late_settings())
+
+    def __repr__(self) -> str:
+        """The settings that say most about the batches, and any steps."""
+        settings = {key: value for key, value in self._fingerprint.items() if key in _SHOWN and value not in (None, [])}
+        shown = ", ".join(f"{key}={_short(value)}" for key, value in settings.items())
+        return f"{type(self).__name__}({shown})"
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._fixed:
@@ -119,26 +153,35 @@ def adapted(sampler: Sampler[Item, Made]) -> BaseSampler[Item, Made]:
 
 
 class Draw(NamedTuple):
-    """One item: what to load, its own seed, and what its whole batch shares."""
+    """One item: what to load and its own seed; then what its whole batch shares."""
 
     row: int
     seed: int
-    shared: Any = 0
+    epoch: int = 0
+    head: int = 0
+    delivered: int = 0
+
+    def retry_seed(self, attempt: int) -> int:
+        """The seed of the item that replaces this one, if it is unreadable."""
+        return seeds.derive(self.seed, -1, attempt)
 
 
 @dataclass(frozen=True, eq=False)
 class Draws(Sequence[Draw]):
-    """Many `Draw`s as arrays, for batches of hundreds of small items."""
+    """Many `Draw`s of one batch as arrays, for batches of hundreds of small items."""
 
     rows: Indices
     seeds: Seeds
-    shared: Any = 0
+    epoch: int = 0
+    head: int = 0
+    delivered: int = 0
 
     @classmethod
     def of(cls, items: Sequence[Draw]) -> "Draws":
         if isinstance(items, Draws):
             return items
-        return cls(np.array([item.row for item in items]), np.array([item.seed for item in items]), items[0].shared)
+        rows, item_seeds = np.array([item.row for item in items]), np.array([item.seed for item in items])
+        return cls(rows, item_seeds, items[0].epoch, items[0].head, items[0].delivered)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -150,4 +193,4 @@ class Draws(Sequence[Draw]):
     def __getitem__(self, index: int | slice) -> "Draw | Draws":
         if isinstance(index, slice):
             return replace(self, rows=self.rows[index], seeds=self.seeds[index])
-        return Draw(int(self.rows[index]), int(self.seeds[index]), self.shared)
+        return Draw(int(self.rows[index]), int(self.seeds[index]), self.epoch, self.head, self.delivered)

@@ -8,7 +8,7 @@ from support import area, coco_of, random_boxes, shared_area, slow_foreground, s
 from torchvision.models.detection._utils import BoxCoder
 
 import frcnn_data as fd
-from frcnn_data import boxes
+from frcnn_data.geometry import boxes
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -10,16 +10,16 @@ from support import NOISE, batches, coco_of, encoded, turned
 from torchvision.transforms.v2 import functional
 
 import frcnn_data as fd
-from frcnn_data.images.canvas import render
-from frcnn_data.images.decode import Decoding, Picture, read_annotated
-from frcnn_data.images.window import Window
+from frcnn_data.images.decode import Decoding
+from frcnn_data.images.image import Decoded, ImageFile
+from frcnn_data.sources.folder import Folder
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(data, size=(128, 96), exif="upright"):
         (tmp_path / "a.jpg").write_bytes(data)
-        return read_annotated(str(tmp_path / "a.jpg"), size, Decoding(exif)).pixels
+        return ImageFile(Folder(str(tmp_path)), "a.jpg", size, Decoding(exif)).decode().pixels
 
     return read
 
@@ -29,12 +29,12 @@ def test_resizing_is_antialiased_bilinear_to_the_nearest_level(seed):
     rng = np.random.default_rng(seed)
     (height, width, new_height, new_width), flip = rng.integers(1, 5 if seed < 10 else 90, 4).tolist(), seed % 2 == 0
     pixels = rng.integers(0, 256, (height, width, 1 if seed % 5 == 0 else 3), np.uint8)
-    window = Window.whole(width, height).resized(new_width, new_height).flipped(flip)
+    scene = fd.Scene.of(Decoded(pixels)).resize(new_width, new_height).flip(where=flip)
     exact = [
         Image.fromarray(plane.astype(np.float32)).resize((new_width, new_height), 2)
         for plane in pixels.transpose(2, 0, 1)
     ]
-    assert np.abs(render(Picture(pixels), window) - np.dstack(exact)[:, :: -1 if flip else 1]).max() <= 0.501
+    assert np.abs(scene.render() - np.dstack(exact)[:, :: -1 if flip else 1]).max() <= 0.501
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_large_photo_is_decoded_small_without_aliasing_or_shift(build, tmp_pat
     path = tmp_path / "images/a.png"
     path.write_bytes(encoded(pixels, quality=98, subsampling=0, exif=turned(orientation)))
     upright = ImageOps.exif_transpose(Image.open(path))
-    assert read_annotated(str(path), upright.size, Decoding(), shrink=10).reduction == 8
+    assert ImageFile(Folder("/"), str(path), upright.size, Decoding()).decode(shrink=10).reduction == 8
     roidb = build(coco_of([1, 1, 9, 9], size=upright.size))
     image = batches(fd.ProposalSampler(roidb, scales=150, normalize=None))[0].images[0].float()
     expected = functional.resize(functional.pil_to_tensor(upright), image.shape[1:]).float()

@@ -227,7 +227,8 @@ def test_like_repeats_training(roidb, sources, tmp_path):
         {"box_stats": "all"},
         {"pick": fd.IntegralHeads(20)},
         {"order": "random"},
-        {"augment": fd.RandomCrop(5)},
+        {"augment": fd.RandomCrop},
+        {"augment": fd.Normalize()},
     ],
 )
 def test_bad_settings_name_their_key(roidb, setting):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...core.kernels import Array, kernel
+from ...core.arrays import Array
+from ...core.kernels import kernel
 
 _COLOUR_BINS, _ORIENTATIONS, _STRENGTHS = 25, 8, 4
 COLOUR_END, BINS = 80, 80 + 3 * _ORIENTATIONS * _STRENGTHS  # colour is padded to whole vectors

@@ -4,7 +4,8 @@ import heapq
 
 import numpy as np
 
-from ...core.kernels import Array, helper, inner_loop, kernel
+from ...core.arrays import Array
+from ...core.kernels import helper, inner_loop, kernel
 from .features import COLOUR_END
 
 _ID_BITS, _SHARE = 20, 1 << 14  # histograms are compared in integers, which vectorise and are exact

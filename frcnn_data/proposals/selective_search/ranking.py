@@ -6,9 +6,9 @@ box looks like an object, and boxes that repeat a better one are put back. tools
 
 import numpy as np
 
-from ...boxes import areas, diverse_order
 from ...core import seeds
-from ...core.kernels import Array
+from ...core.arrays import Array
+from ...geometry.boxes import areas, diverse_order
 from .grouping import AREA, CONTRAST, COST, PERIMETER
 
 CUES = {

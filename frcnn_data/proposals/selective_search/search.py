@@ -6,11 +6,9 @@ import cv2
 import numpy as np
 
 from ...core import seeds
+from ...core.arrays import Array
 from ...core.errors import require, require_choice
-from ...core.kernels import Array
-from ...images.canvas import render
-from ...images.decode import Picture
-from ...images.window import Window
+from ...images.render import resize
 from . import features, grouping, ranking, segmentation
 
 Strategy = tuple[float, float, float, float, float]  # colour, texture, size, fill, border
@@ -49,7 +47,7 @@ def _shrunk(image: Array, pixels: int) -> Array:
     height, width = image.shape[:2]
     factor = min((pixels / (width * height)) ** 0.5, 1)
     size = (min(max(round(side * factor), 1), _LONGEST_SIDE) for side in (width, height))
-    return render(Picture(image), Window.whole(width, height).resized(*size))
+    return resize(image, *size)
 
 
 def _contrast(smooth: Array) -> Array:

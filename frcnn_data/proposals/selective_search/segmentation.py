@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.kernels import Array, inner_loop, kernel
+from ...core.arrays import Array
+from ...core.kernels import inner_loop, kernel
 
 _STEPS_PER_LEVEL = 8
 _WEIGHTS = 442 * _STEPS_PER_LEVEL  # no two colours are further apart than 255 * sqrt(3)

@@ -1,0 +1,249 @@
+"""Overlaps of boxes, and what follows from them: matching, quotas, regression targets and ranking."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.arrays import Boxes, Doubles, Floats, Indices, Kinds, Labels, Octets
+from ..core.kernels import helper, kernel, short_kernel
+
+OBJECT, CROWD, IGNORED = range(3)  # the kinds of annotation; an image lists its objects first
+FREE, NOT_BACKGROUND, NEVER = range(3)  # what a candidate may be sampled as
+CROWD_COVER = 0.7
+IGNORED_IOU = 0.5
+_AREA = 4  # the row of `_columns` after the four corners
+
+Matched = NDArray[np.int32]  # for each candidate, an object's row or -1
+
+
+def areas(boxes: Boxes) -> Floats:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+@helper
+def _columns(first: Boxes, second: Boxes) -> Floats:
+    """[5, N]: the corners and area of both sets of boxes, laid out so that loops over them vectorise."""
+    columns = np.empty((5, len(first) + len(second)), np.float32)
+    for corner in range(4):
+        for i in range(len(first)):
+            columns[corner, i] = first[i, corner]
+        for i in range(len(second)):
+            columns[corner, len(first) + i] = second[i, corner]
+    for i in range(columns.shape[1]):
+        columns[_AREA, i] = (columns[2, i] - columns[0, i]) * (columns[3, i] - columns[1, i])
+    return columns
+
+
+@helper
+def _overlaps(columns: Floats, box: Floats, over_union: bool, out: Floats) -> None:
+    """Each of `columns`' intersection with `box`, over their union or over its own area."""
+    x1, y1, x2, y2 = box[0], box[1], box[2], box[3]
+    area = (x2 - x1) * (y2 - y1)
+    zero = np.float32(0)  # a plain 0 would make the loop float64
+    for i in range(len(out)):
+        width = max(min(columns[2, i], x2) - max(columns[0, i], x1), zero)
+        height = max(min(columns[3, i], y2) - max(columns[1, i], y1), zero)
+        shared = width * height
+        whole = columns[_AREA, i] + area - shared if over_union else columns[_AREA, i]
+        out[i] = shared / whole if shared > 0 else zero
+
+
+@kernel
+def iou(first: Boxes, second: Boxes) -> Floats:
+    """[len(first), len(second)]."""
+    columns = _columns(second, second[:0])
+    table = np.empty((len(first), len(second)), np.float32)
+    for row in range(len(first)):
+        _overlaps(columns, first[row], True, table[row])
+    return table
+
+
+@kernel
+def match(annotated: Boxes, kinds: Kinds, truths: int, proposals: Boxes) -> tuple[Floats, Matched, Octets]:
+    """Match an image's candidates, which are its objects and then its proposals.
+
+    Args:
+        annotated: its objects, then its crowds and ignored objects.
+        kinds: of `annotated`.
+        truths: how many of `annotated` are objects.
+        proposals: may be empty.
+
+    Returns:
+        For each candidate, its best IoU with an object; that object, or -1; and FREE, NOT_BACKGROUND or NEVER.
+    """
+    columns = _columns(annotated[:truths], proposals)
+    count = columns.shape[1]
+    best = np.empty(count, np.float32)
+    matched = np.empty(count, np.int32)
+    status = np.empty(count, np.uint8)
+    overlaps = np.empty(count, np.float32)
+    for i in range(count):
+        best[i] = 0
+        matched[i] = -1
+        status[i] = FREE if columns[_AREA, i] > 0 else NEVER
+    for row in range(len(annotated)):
+        _overlaps(columns, annotated[row], kinds[row] != CROWD, overlaps)
+        if kinds[row] == OBJECT:
+            for i in range(count):
+                matched[i] = row if overlaps[i] > best[i] else matched[i]
+                best[i] = max(overlaps[i], best[i])
+        elif kinds[row] == CROWD:
+            for i in range(truths, count):
+                if overlaps[i] > np.float32(CROWD_COVER):
+                    status[i] = NEVER
+        else:
+            for i in range(truths, count):
+                if overlaps[i] >= np.float32(IGNORED_IOU) and status[i] == FREE:
+                    status[i] = NOT_BACKGROUND
+    for i in range(truths):  # two objects may share a box, and each keeps its own class
+        best[i] = 1
+        matched[i] = i
+    return best, matched, status
+
+
+@short_kernel
+def pools(best: Floats, status: Octets, fg_iou: float, bg_low: float, bg_high: float) -> tuple[Indices, Indices]:
+    """The candidates that may be foreground, and those that may be background."""
+    foreground = np.empty(len(best) + 1, np.int64)
+    background = np.empty(len(best) + 1, np.int64)
+    fg_count = bg_count = 0
+    for i in range(len(best)):
+        # Each is written, and kept only by counting it: a branch here would be mispredicted half the time.
+        foreground[fg_count] = background[bg_count] = i
+        fg_count += (best[i] >= np.float32(fg_iou)) & (status[i] != NEVER)
+        bg_count += (best[i] >= np.float32(bg_low)) & (best[i] < np.float32(bg_high)) & (status[i] == FREE)
+    return foreground[:fg_count], background[:bg_count]
+
+
+@short_kernel
+def choose(pool: Indices, draws: Doubles) -> Indices:
+    """One of `pool` for each uniform draw, without replacement. Reorders `pool`."""
+    count = min(len(pool), len(draws))
+    for i in range(count):
+        other = i + int(draws[i] * (len(pool) - i))
+        pool[i], pool[other] = pool[other], pool[i]
+    return pool[:count]
+
+
+@helper
+def _deltas(roi: Floats, truth: Floats) -> tuple[float, float, float, float]:
+    x, y = np.float64(roi[0]), np.float64(roi[1])
+    truth_x, truth_y = np.float64(truth[0]), np.float64(truth[1])
+    width, height = roi[2] - x, roi[3] - y
+    truth_width, truth_height = truth[2] - truth_x, truth[3] - truth_y
+    dx = truth_x - x + (truth_width - width) / 2
+    dy = truth_y - y + (truth_height - height) / 2
+    return dx / width, dy / height, np.log(truth_width / width), np.log(truth_height / height)
+
+
+@helper
+def _write_target(roi: Floats, truth: Floats, label: int, mean: Doubles, std: Doubles, out: Floats) -> None:
+    deltas = _deltas(roi, truth)
+    row = label if len(mean) > 1 else 0
+    for i in range(4):
+        out[i] = (deltas[i] - mean[row, i]) / std[row, i]
+
+
+@kernel
+def encode(rois: Boxes, truths: Boxes, labels: Labels, mean: Doubles, std: Doubles) -> Floats:
+    """Normalised targets [R, 4]. `mean` and `std` are [1, 4], or have a row for each label."""
+    targets = np.empty((len(rois), 4), np.float32)
+    for i in range(len(rois)):
+        _write_target(rois[i], truths[i], labels[i], mean, std, targets[i])
+    return targets
+
+
+@short_kernel
+def write_rois(
+    image: int,
+    chosen: Indices,
+    foreground: int,
+    truths: Boxes,
+    truth_labels: Labels,
+    proposals: Boxes,
+    stored_rows: Indices,
+    best: Floats,
+    matched: Matched,
+    mean: Doubles,
+    std: Doubles,
+    start: int,
+    rois: Floats,
+    labels: Labels,
+    box_targets: Floats,
+    matched_gt: Indices,
+    max_iou: Floats,
+    proposal_index: Indices,
+) -> None:
+    """Write one image's `chosen` candidates, of which the first `foreground` are that, into a batch's columns.
+
+    The arguments after `start` are those columns, and it is the first row to write.
+    """
+    for i in range(len(chosen)):
+        candidate = chosen[i]
+        proposal = candidate - len(truths)
+        box = truths[candidate] if proposal < 0 else proposals[proposal]
+        at = start + i
+        rois[at, 0] = image
+        for corner in range(4):
+            rois[at, 1 + corner] = box[corner]
+            box_targets[at, corner] = 0
+        max_iou[at] = best[candidate]
+        proposal_index[at] = stored_rows[proposal] if 0 <= proposal < len(stored_rows) else -1
+        labels[at] = 0
+        matched_gt[at] = -1
+        if i < foreground:
+            truth = matched[candidate]
+            labels[at] = truth_labels[truth]
+            matched_gt[at] = truth
+            _write_target(box, truths[truth], labels[at], mean, std, box_targets[at])
+
+
+@kernel
+def add_target_moments(
+    images: Indices,
+    offsets: Indices,
+    truth_counts: Indices,
+    boxes: Boxes,
+    labels: Labels,
+    kinds: Kinds,
+    proposal_offsets: Indices,
+    proposals: Boxes,
+    fg_iou: float,
+    moments: Doubles,
+) -> None:
+    """Add the count, sum and sum of squares of `images`' foreground targets to `moments` [labels, 3, 4]."""
+    for image in images:
+        start, stop = offsets[image], offsets[image + 1]
+        truths = np.int64(truth_counts[image])  # else `match` would be compiled a second time
+        own = proposals[proposal_offsets[image] : proposal_offsets[image + 1]]
+        best, matched, status = match(boxes[start:stop], kinds[start:stop], truths, own)  # type: ignore[arg-type]
+        foreground, _ = pools(best, status, fg_iou, 0.0, 0.0)
+        for row in foreground:
+            truth = start + matched[row]
+            deltas = _deltas(boxes[start + row] if row < truths else own[row - truths], boxes[truth])
+            for i in range(4):
+                moments[labels[truth], 0, i] += 1
+                moments[labels[truth], 1, i] += deltas[i]
+                moments[labels[truth], 2, i] += deltas[i] ** 2
+
+
+@kernel
+def diverse_order(boxes: Boxes, merits: Floats, penalty: float, limit: int) -> tuple[Indices, Floats]:
+    """Rows and scores, taken greedily by merit less `penalty` times the cubed IoU with the nearest box taken."""
+    columns = _columns(boxes, boxes[:0])
+    overlaps = np.empty(len(boxes), np.float32)
+    scores = merits.copy()
+    count = min(limit, len(boxes))
+    rows = np.empty(count, np.int64)
+    taken = np.empty(count, np.float32)
+    for rank in range(count):
+        best = 0
+        for i in range(len(scores)):
+            if scores[i] > scores[best]:
+                best = i
+        rows[rank] = best
+        taken[rank] = scores[best]
+        scores[best] = -np.inf
+        _overlaps(columns, boxes[best], True, overlaps)
+        for i in range(len(scores)):
+            scores[i] = min(scores[i], merits[i] - np.float32(penalty) * overlaps[i] * overlaps[i] * overlaps[i])
+    return rows, taken

@@ -1,0 +1,200 @@
+"""Tables with a row an object or a proposal. Their columns move together, so they cannot drift apart."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Kinds, Labels
+from ..core.errors import require
+from .boxes import OBJECT
+from .run_lengths import Masks, rectangles_of
+from .view import View
+from .warp import Warp
+
+_NOT_COLUMNS = ("views", "width", "height")
+
+
+def _as_boxes(boxes: ArrayLike) -> Boxes:
+    result = np.array(boxes, np.float32, order="C")
+    require(not result.size or result.shape[-1] == 4, "boxes", result.shape, "of shape [N, 4]")
+    return result.reshape(-1, 4)
+
+
+def _as_column(key: str, values: ArrayLike, dtype: DTypeLike, count: int) -> Array:
+    column = np.array(values, dtype)
+    require(column.shape in ((), (count,)), key, column.shape, f"one value, or one for each of {count} boxes")
+    return np.broadcast_to(column, count).copy()
+
+
+class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
+    """Boxes in a scene, with the columns that a subclass adds. It is immutable: do not write to its arrays.
+
+    It keeps each row's box in its source's coordinates, and works out `boxes` from there through all the warps so
+    far. So two turns do not grow a box twice, and boxes that nobody asks for cost nothing.
+    """
+
+    source_boxes: Boxes
+    view_rows: Indices | None = None  # each row's place in `views`; None if there is only one
+    views: tuple[View, ...]
+    width: int  # of the scene
+    height: int
+
+    def __len__(self) -> int:
+        return len(self.source_boxes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} in {self.width}x{self.height})"
+
+    @property
+    def boxes(self) -> Boxes:
+        """[N, 4] corners in the scene, clipped to what shows. A row that is out of view has an empty box."""
+        kept = vars(self)  # not `cached_property`, whose lock would make all threads take turns
+        if "boxes" not in kept:
+            kept["boxes"] = self._transformed_boxes()
+        return kept["boxes"]
+
+    def _transformed_boxes(self) -> Boxes:
+        if self.view_rows is None:
+            return self.views[0].transform_boxes(self.source_boxes, self.width, self.height)
+        boxes = np.empty_like(self.source_boxes)
+        for number, view in enumerate(self.views):
+            rows = self.view_rows == number
+            boxes[rows] = view.transform_boxes(self.source_boxes[rows], self.width, self.height)
+        return boxes
+
+    def view_of(self, row: int) -> View:
+        """How that row's source appears in the scene."""
+        return self.views[0 if self.view_rows is None else self.view_rows[row]]
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name not in _NOT_COLUMNS}
+
+    def select(self, rows: Indices | Flags | Sequence[int]) -> Self:
+        """Only these rows, given by number or as a flag for each."""
+        rows = np.asarray(rows)
+        if rows.dtype == bool:
+            require(rows.shape == (len(self),), "rows", rows.shape, f"a flag for each of {len(self)} rows")
+        numbers = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+        columns = {name: _taken(column, numbers) for name, column in self._columns().items() if column is not None}
+        selected = replace(self, **columns)
+        if "boxes" in vars(self):
+            vars(selected)["boxes"] = _taken(self.boxes, numbers)
+        return selected
+
+    def visible(self, least_side: float) -> Self:
+        """Only the rows whose box is at least so many pixels wide and high."""
+        boxes = self.boxes
+        is_visible = (boxes[:, 2] - boxes[:, 0] >= least_side) & (boxes[:, 3] - boxes[:, 1] >= least_side)
+        return self if is_visible.all() else self.select(is_visible)
+
+    def warp(self, step: Warp, width: int, height: int, looks_beyond: bool) -> Self:
+        """In the scene of that size which `step` makes. It `looks_beyond` if it shows what was outside the frame."""
+        views = [view.within(self.width, self.height) for view in self.views] if looks_beyond else self.views
+        return replace(self, views=tuple([view.then(step) for view in views]), width=width, height=height)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The rows of tables that are in scenes of one size."""
+        first = parts[0]
+        sizes = {(part.width, part.height) for part in parts}
+        require(len(sizes) == 1, "parts", sorted(sizes), "in scenes of one size")
+        views: list[View] = []
+        tables = []
+        for part in parts:
+            view_rows = np.zeros(len(part), np.int64) if part.view_rows is None else part.view_rows
+            tables.append(part._columns() | {"view_rows": view_rows + len(views)})
+            views += part.views
+        columns = {name: _joined([table[name] for table in tables]) for name in tables[0]}
+        return replace(first, views=tuple(views), **columns)
+
+
+def _taken(column: Any, rows: Indices) -> Any:
+    # `take` is several times faster than indexing, for a table of boxes.
+    return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column[rows]
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else type(parts[0]).concatenate(parts)
+
+
+class Objects(Instances, frozen=True, kw_only=True):
+    """A scene's annotations: `boxes` [N, 4], `labels` [N] from 1, `kinds` [N] and `masks`.
+
+    A kind is 0 for an object, 1 for a crowd and 2 for an ignored object. Under a turn, the box of a row with a mask
+    bounds what shows of the mask.
+    """
+
+    labels: Labels
+    kinds: Kinds
+    masks: Masks
+
+    @classmethod
+    def of(
+        cls,
+        boxes: ArrayLike,
+        labels: ArrayLike,
+        width: int,
+        height: int,
+        kinds: ArrayLike = OBJECT,
+        masks: Masks | None = None,
+    ) -> Self:
+        """New objects in a scene of that size, from `boxes` [N, 4] in its coordinates and `labels` [N]."""
+        corners = _as_boxes(boxes)
+        count = len(corners)
+        require(masks is None or len(masks) == count, "masks", masks, f"one for each of {count} boxes")
+        return cls(
+            source_boxes=corners,
+            labels=_as_column("labels", labels, np.int64, count),
+            kinds=_as_column("kinds", kinds, np.uint8, count),
+            masks=Masks.none(count) if masks is None else masks,
+            views=(View((width, height)),),
+            width=width,
+            height=height,
+        )
+
+    @property
+    def truth_count(self) -> int:
+        """How many are neither crowds nor ignored."""
+        return len(self.kinds) - int(np.count_nonzero(self.kinds))
+
+    def truths_first(self) -> Self:
+        """In the order that matching and batches need."""
+        if self.kinds[: self.truth_count].any():
+            return self.select(np.argsort(self.kinds, kind="stable"))
+        return self
+
+    def _transformed_boxes(self) -> Boxes:
+        boxes = super()._transformed_boxes()
+        if all(view.is_upright for view in self.views):
+            return boxes
+        for row in np.flatnonzero(self.masks.are_present).tolist():
+            view = self.view_of(row)
+            if not view.is_upright and len(parts := rectangles_of(self.masks[row], view.source_size[1])):
+                parts = view.transform_boxes(parts, self.width, self.height)
+                parts = parts[(parts[:, 2] > parts[:, 0]) & (parts[:, 3] > parts[:, 1])]
+                boxes[row] = (*parts[:, :2].min(axis=0), *parts[:, 2:].max(axis=0)) if len(parts) else 0
+        return boxes
+
+
+class Proposals(Instances, frozen=True, kw_only=True):
+    """A scene's proposals: `boxes` [N, 4], `scores` [N], and `stored_rows` [N], each one's row in the roidb or -1."""
+
+    scores: Floats
+    stored_rows: Indices
+
+    @classmethod
+    def of(cls, boxes: ArrayLike, width: int, height: int, scores: ArrayLike = 0, stored_rows: ArrayLike = -1) -> Self:
+        """New proposals in a scene of that size, from `boxes` [N, 4] in its coordinates."""
+        corners = _as_boxes(boxes)
+        return cls(
+            source_boxes=corners,
+            scores=_as_column("scores", scores, np.float32, len(corners)),
+            stored_rows=_as_column("stored_rows", stored_rows, np.int64, len(corners)),
+            views=(View((width, height)),),
+            width=width,
+            height=height,
+        )

@@ -1,0 +1,112 @@
+"""Masks as COCO's compressed run lengths, which go down the columns, starting with background."""
+
+from collections.abc import Sequence
+from typing import Self, overload
+
+import msgspec
+import numpy as np
+
+from ..core.arrays import Boxes, Flags, Indices, Octets
+from ..core.kernels import kernel
+
+_NO_CODES = np.frombuffer(b"", np.uint8)
+
+
+@kernel
+def runs_of(code: Octets) -> Indices:
+    """Five bits a character; each run after the third is a difference from the run before last."""
+    runs = np.empty(len(code), np.int64)
+    count = value = shift = 0
+    for character in code:
+        bits = np.int64(character) - 48
+        value |= (bits & 31) << shift  # type: ignore[assignment]
+        shift += 5
+        if not bits & 32:  # the run's last character
+            if bits & 16:  # negative
+                value |= -1 << shift
+            runs[count] = value + (runs[count - 2] if count > 2 else 0)
+            count += 1
+            value = shift = 0
+    return runs[:count]
+
+
+@kernel
+def _expand(code: Octets, out: Octets) -> None:
+    position = 0
+    for number, run in enumerate(runs_of(code)):
+        span = out[position : position + run]
+        for i in range(len(span)):
+            span[i] = 255 * (number & 1)
+        position += run
+
+
+def expand(code: Octets, width: int, height: int) -> Octets:
+    """A 0 or 255 bitmap, transposed to [W, H] as the runs are."""
+    columns = np.empty(width * height, np.uint8) if len(code) else np.zeros(width * height, np.uint8)
+    _expand(code, columns)
+    return columns.reshape(width, height)
+
+
+@kernel
+def rectangles_of(code: Octets, height: int) -> Boxes:
+    """Boxes that together are exactly the mask: for each run, its part of a column, whole columns, and a last part."""
+    runs = runs_of(code)
+    boxes = np.empty((3 * (len(runs) // 2), 4), np.float32)
+    count = stop = 0
+    for number in range(len(runs)):
+        start = stop
+        stop += runs[number]
+        while number & 1 and start < stop:
+            column, top = start // height, start % height
+            columns = max((stop - start) // height, 1) if top == 0 else 1
+            bottom = min(top + stop - start, height)
+            boxes[count, 0], boxes[count, 1], boxes[count, 2], boxes[count, 3] = column, top, column + columns, bottom
+            count += 1
+            start += columns * (bottom - top)
+    return boxes[:count]
+
+
+def encode(bitmap: Flags) -> bytes:
+    """The run lengths of a bitmap [H, W]."""
+    from pycocotools import mask
+
+    return bytes(mask.encode(np.asfortranarray(bitmap).view(np.uint8))["counts"])
+
+
+class Masks(msgspec.Struct, frozen=True, gc=False):
+    """A column of masks: for each row, a span of `codes`, which is empty if the row has no mask."""
+
+    codes: Octets
+    starts: Indices
+    stops: Indices
+
+    @classmethod
+    def none(cls, count: int) -> Self:
+        zeros = np.zeros(count, np.int64)
+        return cls(_NO_CODES, zeros, zeros)
+
+    @classmethod
+    def of(cls, codes: Sequence[bytes]) -> Self:
+        lengths = np.array([len(code) for code in codes], np.int64)
+        stops = np.cumsum(lengths)
+        return cls(np.frombuffer(b"".join(codes), np.uint8), stops - lengths, stops)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls.of([part[row].tobytes() for part in parts for row in range(len(part))])
+
+    @property
+    def are_present(self) -> Flags:
+        return self.stops > self.starts
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @overload
+    def __getitem__(self, rows: int) -> Octets: ...
+    @overload
+    def __getitem__(self, rows: Indices) -> Self: ...
+    def __getitem__(self, rows: int | Indices) -> Octets | Self:
+        if isinstance(rows, np.ndarray):
+            return type(self)(self.codes, self.starts[rows], self.stops[rows])
+        return self.codes[self.starts[rows] : self.stops[rows]]

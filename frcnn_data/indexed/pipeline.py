@@ -1,0 +1,118 @@
+"""Runs `.transform()`'s steps over a batch's images, and paints them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ..core import stages
+from ..core.arrays import Seeds
+from ..core.errors import DataError, require
+from ..core.naming import described
+from ..geometry.view import View
+from ..images.canvas import Allocate, Canvas
+from ..images.layer import Layer
+from ..images.normalize import Normalization, Normalize, normalization
+from ..images.render import paint_layers, placements_of
+from ..transforms.chain import Step, apply, as_transform, reason_against_threads
+from ..transforms.protocol import Context, Transform
+from ..transforms.scene import Scene
+from .groups import Group
+
+PipelineStep = Step | Normalization
+_FIRST_DRAW = 1  # the steps share an item's draws, from this one on
+
+
+class _Normalized(Transform):
+    """Stands where `Normalize` was. The kernel normalises last, so all that its place decides is the padding."""
+
+    is_vectorised = True
+
+    def __call__(self, scene: Scene, context: Context) -> Scene:
+        return scene.replace(padding=None)
+
+
+class _Batch:
+    """A canvas that takes its size from the first image, and holds the others to it."""
+
+    def __init__(self, count: int, allocate: Allocate, normalize: Normalize | None) -> None:
+        self._count = count
+        self._allocate = allocate
+        self._normalize = normalize
+        self.canvas: Canvas | None = None
+
+    def canvas_for(self, scene: Scene, group: Group, first_row: int) -> Canvas:
+        """`scene` is one image of `group`, or all of them at once."""
+        widths, heights = (np.ravel(np.maximum(side, scene.least_canvas)) for side in (scene.width, scene.height))
+        if self.canvas is None:
+            shape = self._count, scene.channels, int(heights[0]), int(widths[0])
+            self.canvas = Canvas(self._allocate, shape, self._normalize)
+        _, channels, height, width = self.canvas.array.shape
+        is_odd = (widths != width) | (heights != height) | (scene.channels != channels)
+        if is_odd.any():
+            row = int(is_odd.argmax())
+            found = f"{widths[row % len(widths)]}x{heights[row % len(heights)]}x{scene.channels}"
+            raise DataError(
+                f"{group.name(first_row + row)} comes out as {found}, but its batch is {width}x{height}x{channels}. "
+                "A crop gives images one size."
+            )
+        stages.charge("sample")
+        return self.canvas
+
+
+class Pipeline:
+    """Steps, of which one at most is a normalisation."""
+
+    def __init__(self, steps: Sequence[PipelineStep] = ()) -> None:
+        self.steps: list[Step | Normalize] = []
+        self.normalize: Normalize | None = None
+        self._transforms: list[Transform] = []
+        for step in steps:
+            if isinstance(step, Normalize | str):
+                require(step != Normalize(), "Normalize", step, "given a mean and std, such as train.pixel_stats()")
+                require(self.normalize is None, "steps", steps, "normalised once at most")
+                self.normalize = normalization(step)
+                self.steps.append(self.normalize or Normalize())
+                self._transforms.append(_Normalized())
+            elif step is not None:
+                self._transforms.append(as_transform(step, "a step"))
+                self.steps.append(step)
+        self.description = described(self.steps)  # now, before a step can change as it runs
+        self.not_on_threads = reason_against_threads(self._transforms)
+
+    def _transformed(self, scene: Scene, context: Context) -> Scene:
+        for transform in self._transforms:
+            scene = apply(transform, scene, context)
+        return scene.zoomed()
+
+    def _paint_together(self, group: Group, item_seeds: Seeds, epoch: int, batch: _Batch, first_slot: int) -> None:
+        """One scene stands for the whole group: its sizes and draws are arrays, and its image is only the first."""
+        first = group.image(0)
+        layer = Layer(first, View((group.widths, group.heights)))
+        scene = Scene(width=group.widths, height=group.heights, layers=(layer,), channels=first.channels)
+        scene = self._transformed(scene, Context(item_seeds, epoch, drawn=_FIRST_DRAW))
+        *backdrops, image = scene.layers
+        is_plain = len(backdrops) < 2 and image.content is first and image.view.is_upright and not image.recolours
+        require(is_plain, "is_vectorised", True, "false for a step that does more than resize, crop and flip")
+        backdrop = backdrops[0] if backdrops else None
+        placements = placements_of(
+            image.view, backdrop.view if backdrop else None, scene.width, scene.height, len(group)
+        )
+        canvas = batch.canvas_for(scene, group, 0)
+        group.paint(canvas, first_slot, placements, backdrop.colour(scene.channels) if backdrop else ())
+
+    def _paint_each(self, group: Group, item_seeds: Seeds, epoch: int, batch: _Batch, first_slot: int) -> None:
+        for row, seed in enumerate(item_seeds.tolist()):
+            scene = self._transformed(Scene.of(group.image(row)), Context(seed, epoch, drawn=_FIRST_DRAW))
+            paint_layers(batch.canvas_for(scene, group, row), first_slot + row, scene.layers, scene.width, scene.height)
+
+    def run(self, groups: Iterable[Group], item_seeds: Seeds, allocate: Allocate, epoch: int = 0) -> Canvas:
+        """All of `groups`' images, which have a seed each, as one batch."""
+        is_vectorised = all(transform.is_vectorised for transform in self._transforms)
+        paint = self._paint_together if is_vectorised else self._paint_each
+        batch = _Batch(len(item_seeds), allocate, self.normalize)
+        slot = 0
+        for group in groups:
+            paint(group, item_seeds[slot : slot + len(group)], epoch, batch, slot)
+            slot += len(group)
+        assert batch.canvas is not None
+        return batch.canvas

@@ -1,0 +1,195 @@
+"""`ImageSampler` and `ProposalSampler`: whole images with their objects, without sampled ROIs."""
+
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from ..core import seeds
+from ..core.arrays import Floats, Indices
+from ..core.errors import DataError, require, require_int
+from ..images.canvas import Allocate
+from ..images.levels import checked_bands, checked_levels
+from ..images.normalize import Normalization
+from ..roidb.db import RoiDB
+from ..roidb.stats import BoxStats
+from ..transforms.chain import Step
+from ..transforms.scene import Scene
+from . import framing
+from .batch import delivered
+from .batches import ImageBatch, ProposalBatch
+from .framing import Framing
+from .order import Order, Passes, Shuffled
+from .protocol import ITEMS, BaseSampler, Draw
+from .targets import InstanceMasks
+
+Description = dict[str, Any]  # plain JSON
+
+
+@runtime_checkable
+class Describes(Protocol):
+    def describe(self) -> Description: ...
+
+
+def _trainable(roidb: RoiDB, keep_empty: bool) -> Indices:
+    has_classes = len(roidb.class_names) > 1
+    pool = np.flatnonzero((roidb.object_counts + roidb.tag_counts > 0) | keep_empty | (not has_classes))
+    if not len(pool):
+        raise DataError(roidb.why_untrainable())
+    return pool
+
+
+class ImageSampler(BaseSampler[Draw, ImageBatch]):
+    """Whole images with their objects, as `ImageBatch`es, for detectors that take no proposals.
+
+    By default it gives every image once, in order, as evaluation needs. Settings that are left out come from
+    `like`, and otherwise are `RoiSampler`'s defaults.
+
+    Args:
+        roidb: from `build_roidb`.
+        like: a training sampler, or its `describe()`. Its resizing, normalisation and levels are repeated; in
+            evaluation, at its largest scale.
+        train: whether to shuffle and flip, and to leave out images without labels.
+        images_per_batch: over all ranks.
+        scales: the shorter side, or several of which one is drawn for each image. None keeps the size.
+        max_size: caps the longer side. Left out, it is 1000, or no cap with `scales=None`.
+        flip: the probability of swapping left and right; by default 0.5 with `train`, else 0.
+        pad_multiple: the batch's height and width are rounded up to it.
+        normalize: "imagenet", "caffe", a `Normalize`, or None for uint8.
+        keep_empty: with `train`, whether images without labels are used too.
+        steps_per_epoch: with `train`; by default one pass over the images.
+        order: with `train`: `Shuffled()`, `WithReplacement()` or `RepeatFactor()`.
+        augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
+            function of `(sample, rng)`, or a torchvision v2 transform.
+        targets: `InstanceMasks()` adds `gt_masks`.
+    """
+
+    batch_size: int
+
+    def __init__(
+        self,
+        roidb: RoiDB,
+        *,
+        like: Describes | Mapping[str, Any] | None = None,
+        train: bool = False,
+        images_per_batch: int = framing.IMAGES_PER_BATCH,
+        scales: int | Sequence[int] | EllipsisType | None = ...,
+        max_size: int | EllipsisType | None = ...,
+        flip: float | EllipsisType = ...,
+        pad_multiple: int | EllipsisType = ...,
+        normalize: Normalization | EllipsisType = ...,
+        keep_empty: bool = False,
+        steps_per_epoch: int | None = None,
+        order: Order = Shuffled(),
+        augment: Step | Sequence[Step] | None = None,
+        targets: InstanceMasks | None = None,
+    ) -> None:
+        require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
+        require(isinstance(like, Describes | Mapping | None), "like", like, "a sampler, or its describe()")
+        require(isinstance(targets, InstanceMasks | None), "targets", targets, "InstanceMasks() or None")
+        is_in_order = steps_per_epoch is None and order == Shuffled()
+        require(
+            train or is_in_order, "order and steps_per_epoch", (order, steps_per_epoch), "left out, unless train=True"
+        )
+        model = like.describe() if isinstance(like, Describes) else dict(like or {})
+        if max_size is ... and scales is not None:  # asking for the images' own size asks for no cap either
+            max_size = model.get("max_size", ...)
+        if scales is ...:
+            scales = model.get("scales", framing.SCALES)
+            scales = max(scales) if isinstance(scales, Sequence) and not train else scales
+        self._framing = Framing(
+            roidb,
+            scales=scales,
+            max_size=max_size,
+            flip=(framing.FLIP if train else 0) if flip is ... else flip,
+            pad_multiple=model.get("pad_multiple", framing.PAD_MULTIPLE) if pad_multiple is ... else pad_multiple,
+            normalize=model.get("normalize", framing.NORMALIZE) if normalize is ... else normalize,
+            augment=augment,
+            targets=targets,
+            decoding=roidb.decoding._replace(
+                levels=checked_levels(model.get("levels")) or roidb.levels,
+                bands=roidb.decoding.bands or checked_bands(model.get("bands")),
+            ),
+        )
+        if len(roidb.class_names) > 1 and list(model.get("class_names", roidb.class_names)) != roidb.class_names:
+            raise ValueError(f"like has other classes than {roidb.path}. Build it with classes=train.class_names.")
+        self._category_ids = roidb.coco_category_ids
+        if not roidb.lists_classes:  # unlabelled images, such as a test split's, take the model's ids
+            self._category_ids = list(model.get("category_ids", self._category_ids))
+
+        self.roidb = roidb
+        self.train = bool(train)
+        self.batch_size = require_int("images_per_batch", images_per_batch)
+        self.not_on_threads = self._framing.not_on_threads
+        self.box_stats = BoxStats.from_dict(model["box_stats"]) if "box_stats" in model else None
+        self._passes = None
+        if train:
+            self._passes = Passes(roidb, _trainable(roidb, bool(keep_empty)), self.batch_size, order, steps_per_epoch)
+        self._settle(
+            ProposalSampler if isinstance(self, ProposalSampler) else ImageSampler,
+            **self._framing.settings(),
+            train=self.train,
+            images_per_batch=self.batch_size,
+            keep_empty=bool(keep_empty),
+            steps_per_epoch=steps_per_epoch,
+            order=order,
+        )
+
+    def describe(self) -> Description:
+        """What inference must repeat, as plain JSON. `like=` takes it."""
+        return self._framing.describe() | ({"box_stats": self.box_stats.to_dict()} if self.box_stats else {})
+
+    def steps(self, epoch: int) -> int:
+        return self._passes.steps if self._passes else -(-len(self.roidb) // self.batch_size)
+
+    def plan(self, seed: int, epoch: int, step: int) -> list[Draw]:
+        seed = seeds.signed(seed)
+        if self._passes:
+            return self._passes.plan(seed, epoch, step)
+        indices = range(len(self.roidb))[step * self.batch_size : (step + 1) * self.batch_size]
+        return [Draw(index, seeds.derive(seed, ITEMS, index), epoch) for index in indices]
+
+    def redraw(self, item: Draw, attempt: int) -> Draw:
+        return self._passes.redraw(item, attempt) if self._passes else item
+
+    def _image_labels(self, scenes: list[Scene]) -> Floats:
+        shown = np.zeros((len(scenes), len(self._category_ids)), np.float32)
+        for slot, scene in enumerate(scenes):
+            shown[slot, scene.objects.labels] = 1
+            shown[slot, scene.tags] = 1
+        return shown[:, 1:].copy()
+
+    def _image_batch(self, items: Sequence[Draw], scenes: list[Scene], allocate: Allocate) -> ImageBatch:
+        return ImageBatch(
+            **vars(self._framing.batch(items, scenes, allocate)),
+            image_labels=delivered(self._image_labels(scenes)),
+            coco_image_ids=[self.roidb.coco_image_id(item.row) for item in items],
+            coco_category_ids=self._category_ids,
+        )
+
+    def make(self, items: Sequence[Draw], allocate: Allocate) -> ImageBatch:
+        return self._image_batch(items, [self._framing.scene(item) for item in items], allocate)
+
+
+class ProposalSampler(ImageSampler):
+    """Images with all their proposals, as `ProposalBatch`es, for evaluation and weak supervision.
+
+    It takes the settings of `ImageSampler`, which describes them. Row j of an image's ROIs is its stored proposal j,
+    unless a crop has dropped some, and no object is among them. With `like`, `box_stats` are the training sampler's.
+    """
+
+    def make(self, items: Sequence[Draw], allocate: Allocate) -> ProposalBatch:
+        scenes = [self._framing.scene(item) for item in items]
+        tables = [scene.proposals for scene in scenes]
+        counts = [len(table) for table in tables]
+        rois = np.empty((sum(counts), 5), np.float32)
+        rois[:, 0] = np.repeat(np.arange(len(tables)), counts)
+        np.concatenate([table.boxes for table in tables], out=rois[:, 1:])
+        return ProposalBatch(
+            **vars(self._image_batch(items, scenes, allocate)),
+            rois=delivered(rois),
+            scores=delivered(np.concatenate([table.scores for table in tables])),
+            proposal_index=delivered(np.concatenate([table.stored_rows for table in tables])),
+            roi_counts=counts,
+        )

@@ -1,0 +1,39 @@
+"""Takes predictions from a batch's pixels back to the original image's."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..geometry import run_lengths
+from ..geometry.view import Rectangle, View
+from ..geometry.warp import IDENTITY, Warp
+from ..images import masks
+
+
+def boxes_in_source(boxes: Any, warp: Warp, original_size: tuple[int, int]) -> Any:
+    """The bounds of `boxes` [N, 4 * groups] in a source of that height and width. A tensor stays on its device."""
+    height, width = original_size
+    groups = boxes.reshape(len(boxes), boxes.shape[1] // 4, 4)
+    result = groups * 1  # a copy, of a tensor or of an array
+    # Each source coordinate is least at one corner and greatest at the opposite one, by the signs of its slopes.
+    for axis, (along_u, along_v), limit in (
+        (0, (warp.x_step, warp.x_skew), width),
+        (1, (warp.y_skew, warp.y_step), height),
+    ):
+        us = groups[..., [0, 2] if along_u >= 0 else [2, 0]]
+        vs = groups[..., [1, 3] if along_v >= 0 else [3, 1]]
+        result[..., axis::2] = warp.source_point(us, vs)[axis].clip(0, limit)
+    return result.reshape(boxes.shape)
+
+
+def mask_in_source(
+    probabilities: Array, warp: Warp, size: tuple[int, int], original_size: tuple[int, int]
+) -> dict[str, object]:
+    """One predicted mask, [h, w] or [1, h, w] from 0 to 1, as COCO's RLE. Sizes are height and width."""
+    (height, width), (original_height, original_width) = size, original_size
+    plane = probabilities.reshape(probabilities.shape[-2:])[:height, :width]
+    columns = np.array(255.0 * plane.T, np.uint8, order="C")
+    back = View((width, height), warp.inverse(), Rectangle(0, 0, *columns.shape))
+    (bitmap,) = masks.cut(columns, back, IDENTITY, original_width, original_height)
+    return {"size": [original_height, original_width], "counts": run_lengths.encode(bitmap).decode()}

@@ -1,0 +1,62 @@
+"""Colour jitter."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..core.arrays import Pixels
+from ..core.errors import require_number
+from .protocol import Context, Transform
+from .scene import Scene
+
+# In YIQ, brightness is one axis, and saturation and hue are a zoom and a turn of the other two.
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_FROM_YIQ = np.round(np.linalg.inv(_TO_YIQ), 9)  # rounded, so that every machine has the same
+
+
+def _jittered(brightness: float, contrast: float, saturation: float, hue: float, pixels: Pixels) -> Pixels:
+    import cv2
+
+    if pixels.shape[2] == 1:
+        matrix = np.array([[brightness * contrast]])
+        luma_weights = np.ones(1)
+    else:
+        cos, sin = saturation * math.cos(2 * math.pi * hue), saturation * math.sin(2 * math.pi * hue)
+        matrix = brightness * contrast * _FROM_YIQ @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ _TO_YIQ
+        luma_weights = _TO_YIQ[0]
+    # Contrast pivots on the whole source's mean, so a crop before or after it gives the same colours.
+    mean = brightness * np.dot(cv2.mean(pixels)[: len(matrix)], luma_weights) if contrast != 1 else 0
+    offsets = np.full(len(matrix), (1 - contrast) * mean)
+    return np.atleast_3d(cv2.transform(pixels, np.column_stack([matrix, offsets])))
+
+
+@dataclass(frozen=True)
+class ColorJitter(Transform):
+    """Vary the colours at random, as one colour matrix.
+
+    Args:
+        brightness: its factor is within 1 ± this.
+        contrast: likewise.
+        saturation: likewise.
+        hue: the shift is within ± this share of a full turn, up to 0.5.
+    """
+
+    brightness: float = 0.2
+    contrast: float = 0.2
+    saturation: float = 0.2
+    hue: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_number("brightness", self.brightness, 0, 1)
+        require_number("contrast", self.contrast, 0, 1)
+        require_number("saturation", self.saturation, 0, 1)
+        require_number("hue", self.hue, 0, 0.5)
+
+    def __call__(self, scene: Scene, context: Context) -> Scene:
+        brightness = 1 + context.uniform(-1, 1) * self.brightness
+        contrast = 1 + context.uniform(-1, 1) * self.contrast
+        saturation = 1 + context.uniform(-1, 1) * self.saturation
+        hue = context.uniform(-1, 1) * self.hue
+        return scene.recolour(partial(_jittered, brightness, contrast, saturation, hue))

@@ -1,0 +1,126 @@
+"""A user's function of `(sample, rng)` as a step, with a check that it left no labels behind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from ..core import stages
+from ..core.arrays import Boxes, Flags, Pixels
+from ..core.errors import require
+from ..geometry.boxes import CROWD, IGNORED, OBJECT
+from ..images.masks import whole_masks
+from .protocol import Context, Transform
+from .sample import Sample, defer_masks, has_deferred_masks, sample_of, scene_of
+from .scene import Scene
+
+Function = Callable[[Sample, np.random.Generator], Sample | None]
+_LINES = 32  # rows, and columns, of an image that are kept to tell whether it moved
+
+
+def _lines_of(image: Pixels) -> tuple[Pixels, Pixels]:
+    height, width = image.shape[:2]
+    return image[:: height // _LINES + 1].copy(), image[:, :: width // _LINES + 1].swapaxes(0, 1).copy()
+
+
+def _has_same_edges(before: Pixels, after: Pixels) -> bool:
+    """A change of colours or a cut-out leaves most edges where they were. A move does not."""
+    if before.shape != after.shape:
+        return False
+    first, second = (np.abs(np.diff(lines.astype(np.float32), axis=1)).sum(axis=2).ravel() for lines in (before, after))
+    if not (first.size and first.std() and second.std()):  # a blank image does not show whether it moved
+        return False
+    return bool(np.corrcoef(first, second)[0, 1] > 0.8)
+
+
+def _have_moved(before: Boxes, after: Boxes, width: int, height: int) -> bool:
+    """Whether most boxes are new. Dropping some, clipping them to a smaller image or adding a few is no move."""
+    if not (len(before) and len(after)):
+        return False
+    before, after = (boxes.clip(0, (width, height) * 2).round(2) for boxes in (before, after))
+    old = set(map(bytes, before))
+    return sum(bytes(box) in old for box in after) < min(len(before), len(after)) / 2
+
+
+def _were_left(before: Boxes, after: Boxes, width: int, height: int) -> bool:
+    """Whether they are unchanged, though any move would change them. A centred box is its own mirror image."""
+    is_off_centre = np.abs(before[:, :2] + before[:, 2:] - (width, height)) > 1
+    return np.array_equal(before, after) and bool(is_off_centre.all(axis=1).any())
+
+
+class _Witness:
+    """What a function was given, in just enough detail to tell afterwards what it forgot."""
+
+    def __init__(self, scene: Scene, sample: Sample) -> None:
+        self._scene = scene
+        self._lines = _lines_of(sample.image)
+        self._masks_digest: int | None = None
+
+    def make_masks(self) -> Flags:
+        masks = whole_masks(self._scene.objects)
+        self._masks_digest = xxhash.xxh3_64_intdigest(masks.reshape(-1).data)
+        return masks
+
+    def _has_image_moved(self, sample: Sample) -> bool:
+        return not all(map(_has_same_edges, self._lines, _lines_of(np.atleast_3d(sample.image))))
+
+    def _were_masks_left(self, sample: Sample) -> bool:
+        objects = self._scene.objects
+        if not objects.masks.are_present[: objects.truth_count].any():
+            return False
+        if has_deferred_masks(sample):
+            return True
+        masks = np.ascontiguousarray(sample.gt_masks)
+        return self._masks_digest == xxhash.xxh3_64_intdigest(masks.reshape(-1).data)
+
+    def check_moves(self, sample: Sample, after: Scene, with_masks: bool) -> None:
+        scene, objects = self._scene, self._scene.objects
+        gt_boxes = np.asarray(sample.gt_boxes, np.float32).reshape(-1, 4)
+        if not _have_moved(objects.boxes[objects.kinds == OBJECT], gt_boxes, after.width, after.height):
+            return
+        if not self._has_image_moved(sample):
+            return  # only the labels were changed, as noise on boxes does
+        others = {
+            "proposals": (scene.proposals.boxes, sample.proposals),
+            "crowd_boxes": (objects.boxes[objects.kinds == CROWD], sample.crowd_boxes),
+            "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], sample.ignored_boxes),
+        }
+        left = [name for name, (old, new) in others.items() if _were_left(old, new, scene.width, scene.height)]
+        if with_masks and self._were_masks_left(sample):
+            left.append("gt_masks")
+        if left:
+            fields = " and ".join(f"sample.{name}" for name in left)
+            raise ValueError(f"An augment function moved the image and gt_boxes, so it must move {fields} too.")
+
+    def check_order(self, sample: Sample) -> None:
+        before = self._scene.proposals
+        if not np.array_equal(sample.proposal_index, before.stored_rows):
+            return
+        old, new = before.boxes, np.asarray(sample.proposals, np.float32).reshape(-1, 4)
+        # Sums come first, because they differ after nearly any move, and sorting rows is slow.
+        if np.array_equal(old, new) or not np.allclose(old.sum(0, float), new.sum(0, float), rtol=0, atol=1e-6):
+            return
+        # A mirror reorders a regular grid of proposals too, and rightly.
+        if sorted(map(bytes, old)) == sorted(map(bytes, new)) and not self._has_image_moved(sample):
+            raise ValueError("An augment function reordered sample.proposals, so it must reorder proposal_index too.")
+
+
+@dataclass(frozen=True)
+class FunctionStep(Transform):
+    function: Function
+
+    def __call__(self, scene: Scene, context: Context) -> Scene:
+        scene = scene.tidied()
+        sample = sample_of(scene)
+        witness = _Witness(scene, sample)
+        if context.with_masks:
+            defer_masks(sample, witness.make_masks)
+        result = self.function(sample, context.rng())
+        require(isinstance(result, Sample | None), "What an augment function returns", result, "a Sample or None")
+        sample = result or sample
+        after = scene_of(sample, scene, context)
+        witness.check_order(sample)
+        witness.check_moves(sample, after, context.with_masks)
+        stages.charge("augment")
+        return after

@@ -1,0 +1,89 @@
+"""A `torchvision.transforms.v2` pipeline as a step."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..core import stages
+from ..images.masks import whole_masks
+from .protocol import Context, Transform
+from .sample import Sample, sample_of, scene_of
+from .scene import Scene
+
+
+def is_torchvision(step: object) -> bool:
+    return any(kind.__module__.startswith("torchvision.transforms.v2") for kind in type(step).__mro__)
+
+
+@cache
+def _unfiltered_masks() -> type:
+    from torchvision import tv_tensors
+
+    class UnfilteredMasks(tv_tensors.Mask):  # type: ignore[misc]
+        """Transforms that drop boxes take masks to have a row for each box, but proposals have none."""
+
+        def __getitem__(self, index: Any) -> Any:
+            is_filter = str(getattr(index, "dtype", "")) == "torch.bool"
+            return self if is_filter else super().__getitem__(index)
+
+    return UnfilteredMasks
+
+
+@dataclass(frozen=True)
+class TorchvisionStep(Transform):
+    """All boxes go in as one set, labelled by row, so that transforms which drop some leave the rest known."""
+
+    pipeline: Any
+    not_on_threads = (
+        "a torchvision.transforms.v2 pipeline draws from torch's global generator, which threads share, "
+        "so its batches could not be reproduced"
+    )
+
+    def _transformed(self, sample: Sample, has_boxes: bool) -> Sample:
+        import torch
+        from torchvision import tv_tensors
+        from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+        image = tv_tensors.Image(torch.from_numpy(sample.image).permute(2, 0, 1))
+        if not has_boxes:
+            sample.image = self.pipeline(image).permute(1, 2, 0).numpy()
+            return sample
+
+        groups = sample.gt_boxes, sample.proposals, sample.crowd_boxes, sample.ignored_boxes
+        starts = np.cumsum([0, *map(len, groups)])
+        boxes = torch.from_numpy(np.concatenate(groups))
+        target = {
+            "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=sample.image.shape[:2]),
+            "labels": torch.arange(len(boxes)),
+        }
+        if sample.gt_masks is not None and len(sample.gt_masks):
+            target["masks"] = torch.from_numpy(sample.gt_masks.view(np.uint8)).as_subclass(_unfiltered_masks())
+        image, target = self.pipeline(image, target)
+
+        rows = target["labels"].numpy()
+        moved = convert_bounding_box_format(target["boxes"], new_format="XYXY").numpy()
+        is_truth, is_proposal, is_crowd, is_ignored = (starts.searchsorted(rows, "right") == n for n in range(1, 5))
+        return Sample(
+            image=image.permute(1, 2, 0).numpy(),
+            gt_boxes=moved[is_truth],
+            gt_labels=sample.gt_labels[rows[is_truth]],
+            gt_masks=target["masks"].numpy()[rows[is_truth]] if "masks" in target else sample.gt_masks,
+            proposals=moved[is_proposal],
+            proposal_index=sample.proposal_index[rows[is_proposal] - starts[1]],
+            crowd_boxes=moved[is_crowd],
+            ignored_boxes=moved[is_ignored],
+        )
+
+    def __call__(self, scene: Scene, context: Context) -> Scene:
+        import torch
+
+        scene = scene.tidied()
+        sample = sample_of(scene)
+        sample.gt_masks = whole_masks(scene.objects) if context.with_masks else None
+        with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(context.rng().integers(2**63)))
+            sample = self._transformed(sample, has_boxes=context.class_count > 0 or len(scene.proposals) > 0)
+        stages.charge("augment")
+        return scene_of(sample, scene, context)
