@@ -48,7 +48,7 @@ def _parse_row(fields: list[str], keypoints: int | None) -> tuple[list[float], l
     """`class, cx, cy, w, h`, and the polygon if the row is one. A model's rows end with a score, which is dropped."""
     unknown = "is neither `class cx cy w h` nor a class and three or more points"
     try:
-        values = [float(number) for number in fields]
+        values = list(map(float, fields))
     except ValueError:
         raise _BadRow(unknown) from None
     if len(values) == _BOX:
@@ -126,9 +126,10 @@ def read(reading: Reading) -> Annotations:
     names = description.names or {id: str(id) for id in range(class_ids.max(initial=-1) + 1)}
     boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
 
-    folders = {os.path.dirname(path) for row, path in enumerate(paths) if row not in missing}
+    folders = {path.rpartition("/")[0] or "/" for row, path in enumerate(paths) if row not in missing}
     root = os.path.commonpath(folders or {description.folder})
-    files = [path.removeprefix(slashed(os.path.join(root, ""))) for path in paths]
+    prefix = slashed(os.path.join(root, ""))
+    files = [path.removeprefix(prefix) for path in paths]
     stems: list[ImageId] = [stem(file) for file in files]
     table = Annotations(
         sources=[reading.name],

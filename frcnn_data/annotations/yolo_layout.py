@@ -1,7 +1,6 @@
 """Where a YOLO dataset keeps its class names, pictures and labels. Each tool has its own way."""
 
 import os
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -251,13 +250,14 @@ def _label_folders(folder: str, pictures: Pictures) -> list[str]:
 
 
 def _bare(name: str) -> str:
-    return posixpath.splitext(name)[0]
+    return name.rpartition(".")[0] or name
 
 
 def _labels_in(folder: str, labels: list[str], pictures: list[str]) -> list[str | None]:
     """For each of `pictures`, its namesake among `labels`. `A.txt` serves `a.jpg` only if there is no `A.jpg`."""
     stems = list(map(_bare, pictures))
-    exact = {_bare(label): os.path.join(folder, label) for label in labels}
+    prefix = os.path.join(folder, "")
+    exact = {_bare(label): prefix + label for label in labels}
     spare = {folded(name): exact[name] for name in exact.keys() - stems}
     return [exact.get(name) or spare.get(folded(name)) for name in stems]
 

@@ -72,7 +72,10 @@ def text_of(data: bytes, path: PathLike) -> str:
 
 
 def stem(name: str) -> str:
-    return os.path.splitext(name.rpartition("/")[2])[0]
+    """A file's name without folders and suffix. It is called for every image, and `splitext` is slow."""
+    base = name.rpartition("/")[2]
+    bare = base.rpartition(".")[0]
+    return bare if bare.strip(".") else base
 
 
 def folded(name: str) -> str:

@@ -25,6 +25,8 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     """A copy of `value`'s structure, with `function` applied to each array, tensor and canvas in it."""
     if type(value) in _PLAIN:
         return value
+    if type(value) is list:
+        return [map_arrays(function, item) for item in value]
     if hasattr(value, "__array__"):
         return function(value)
     if isinstance(value, list | tuple):

@@ -1,6 +1,7 @@
 """Tables with a row an object or a proposal. Their columns move together, so they cannot drift apart."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -13,8 +14,8 @@ from ..core.errors import require
 from .boxes import OBJECT
 from .run_lengths import Masks, rectangles_of
 from .view import View
-from .warp import Warp
 
+_is_upright = attrgetter("is_upright")
 _NOT_COLUMNS = ("views", "width", "height")
 
 
@@ -91,10 +92,9 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
         is_visible = (boxes[:, 2] - boxes[:, 0] >= least_side) & (boxes[:, 3] - boxes[:, 1] >= least_side)
         return self if is_visible.all() else self.select(is_visible)
 
-    def warp(self, step: Warp, width: int, height: int, looks_beyond: bool) -> Self:
-        """In the scene of that size which `step` makes. It `looks_beyond` if it shows what was outside the frame."""
-        views = [view.within(self.width, self.height) for view in self.views] if looks_beyond else self.views
-        return replace(self, views=tuple([view.then(step) for view in views]), width=width, height=height)
+    def seen_through(self, views: tuple[View, ...], width: int, height: int) -> Self:
+        """With other views, in a scene of that size. `Scene`'s methods call this."""
+        return replace(self, views=views, width=width, height=height)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -169,7 +169,7 @@ class Objects(Instances, frozen=True, kw_only=True):
 
     def _transformed_boxes(self) -> Boxes:
         boxes = super()._transformed_boxes()
-        if all(view.is_upright for view in self.views):
+        if all(map(_is_upright, self.views)):
             return boxes
         for row in np.flatnonzero(self.masks.are_present).tolist():
             view = self.view_of(row)

@@ -1,6 +1,7 @@
 """Masks as COCO's compressed run lengths, which go down the columns, starting with background."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self, overload
 
 import msgspec
@@ -81,6 +82,7 @@ class Masks(msgspec.Struct, frozen=True, gc=False):
     stops: Indices
 
     @classmethod
+    @lru_cache(256)
     def none(cls, count: int) -> Self:
         zeros = np.zeros(count, np.int64)
         return cls(_NO_CODES, zeros, zeros)

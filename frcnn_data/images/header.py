@@ -154,7 +154,7 @@ def parse_header(data: bytes, path: str) -> Header:
     header = _any_header(data, path)
     if header.width < 1 or header.height < 1 or header.width * header.height > MAX_PIXELS:
         raise ImageError(f"{path} is {header.width}x{header.height}, outside the limit of 1 to {MAX_PIXELS:,} pixels.")
-    return header if header.orientation in range(1, 9) else header._replace(orientation=1)
+    return header if 1 <= header.orientation <= 8 else header._replace(orientation=1)
 
 
 def read_image_file(path: str, watch: Watch | None = None) -> bytes:
@@ -178,8 +178,10 @@ def _head_suffices(head: bytes, path: str) -> bool:
 
 def read_header(path: str, watch: Watch) -> Header:
     """Reads as little of the file as its format allows."""
-    with suppress(DataError, OSError):  # the header may lie further in; if not, the error comes again below
+    try:
         head = watch.read(path, head=True)
         if _head_suffices(head, path):
             return parse_header(head, path)
+    except (DataError, OSError):
+        pass  # the header may lie further in; if not, the error comes again below
     return parse_header(read_image_file(path, watch), path)

@@ -11,7 +11,8 @@ from ..core.arrays import Pixels
 
 START = b"\xff\xd8"
 _END = b"\xff\xd9"
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_SEGMENT_MARKERS = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
+_MARKER = re.compile(rb"\xff[%s]" % bytes(sorted(_SEGMENT_MARKERS)))
 _RESTART_MARKER = re.compile(rb"\xff([\xd0-\xd7])")
 _SURPLUS = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
@@ -46,12 +47,19 @@ class Frame(NamedTuple):
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """The marker, start and end of each header segment, up to the first scan's. Stray bytes are passed over."""
-    end = 2
-    while (found := _MARKER.search(data, end)) and (start := found.start()) + 4 <= len(data):
-        end = start + 2 + max(data[start + 2] << 8 | data[start + 3], 2)
-        yield data[start + 1], start, end
-        if data[start + 1] == _SCAN:
+    start = 2
+    last = len(data) - 4
+    while start <= last:
+        marker = data[start + 1]
+        if data[start] != 0xFF or marker not in _SEGMENT_MARKERS:
+            found = _MARKER.search(data, start)
+            start = found.start() if found else len(data)
+            continue
+        end = start + 2 + (data[start + 2] << 8 | data[start + 3])
+        yield marker, start, end
+        if marker == _SCAN:
             return
+        start = end
 
 
 def read_frame(data: bytes) -> Frame | None:

@@ -1,5 +1,7 @@
 """Renders masks with the same kernels as pixels, so that each lies exactly on its object."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..core.arrays import Flags, Octets
@@ -15,36 +17,46 @@ from .slant import paint_slanted
 _HALF = 128
 
 
-def _cut_upright(columns: Octets, view: View, width: int, height: int, count: int) -> Flags:
-    # Mirroring last keeps a flipped mask the exact mirror of the other, even where a pixel is half covered.
-    is_mirrored = bool(np.any(view.warp.x_step < 0))
-    warp = view.warp.then(mirror(width, is_mirrored))
-    left, top, right, bottom = view.bounds or Rectangle(0, 0, *columns.shape)
-    swapped = View(columns.shape, Warp(warp.y, warp.x, warp.y_step, warp.x_step), Rectangle(top, left, bottom, right))
-    out = np.empty((count, 1, width, height), np.uint8)
-    paint(columns[None, :, :, None], placements_of(swapped, None, height, width, count), out, channel_table(None, 1))
-    masks = out[:, 0].transpose(0, 2, 1) >= _HALF
-    return masks[:, :, ::-1] if is_mirrored else masks
-
-
-def _cut_slanted(columns: Octets, view: View, width: int, height: int) -> Flags:
-    out = np.zeros((1, height, width), np.uint8)
-    paint_slanted(columns[:, :, None], view.warp.transposed_source().coefficients(), view.spans(width, height), out)
-    return out[0] >= _HALF
-
-
-def cut(columns: Octets, view: View, window: Warp, width: int, height: int) -> Flags:
-    """What windows onto a scene show of one mask, as [windows, height, width].
+class Windows:
+    """Upright windows of one size onto a scene, through which masks are cut.
 
     Args:
-        columns: the mask over its whole source, transposed, as `run_lengths.expand` gives it.
-        view: how that source appears in the scene.
-        window: from a window to the scene. It is upright, and holds arrays for several windows.
+        view: how the masks' source appears in the scene.
+        warp: from a window to the scene. It holds arrays if there are several windows.
     """
-    if view.is_upright:
-        return _cut_upright(columns, view.then(window), width, height, np.size(window.x))
-    rows = np.broadcast(window.x, window.y, window.x_step, window.y_step)
-    return np.stack([_cut_slanted(columns, view.then(Warp(*row)), width, height) for row in rows])
+
+    def __init__(self, view: View, warp: Warp, width: int, height: int) -> None:
+        self._view = view
+        self._warp = warp
+        self._width = width
+        self._height = height
+        if not view.is_upright:
+            return
+        # Mirroring last keeps a flipped mask the exact mirror of the other, even where a pixel is half covered.
+        self._is_mirrored = view.warp.x_step < 0
+        warp = view.warp.then(warp)
+        warp = warp.then(mirror(width)) if self._is_mirrored else warp
+        left, top, right, bottom = view.bounds or Rectangle(0, 0, *view.source_size)
+        transposed = View((0, 0), Warp(warp.y, warp.x, warp.y_step, warp.x_step), Rectangle(top, left, bottom, right))
+        self._placements = placements_of(transposed, None, height, width, np.size(warp.x))
+
+    def _cut_slanted(self, columns: Octets, row: int) -> Flags:
+        warp = self._warp
+        window = np.column_stack(np.broadcast_arrays(warp.x, warp.y, warp.x_step, warp.y_step))[row]
+        view = self._view.then(Warp(*window.tolist()))
+        out = np.zeros((1, self._height, self._width), np.uint8)
+        coefficients = view.warp.transposed_source().coefficients()
+        paint_slanted(columns[:, :, None], coefficients, view.spans(self._width, self._height), out)
+        return out[0] >= _HALF
+
+    def cut(self, columns: Octets, rows: Sequence[int] = (0,)) -> Flags:
+        """[rows, height, width]: what those windows show of a mask, which is as `run_lengths.expand` gives it."""
+        if not self._view.is_upright:
+            return np.stack([self._cut_slanted(columns, row) for row in rows])
+        out = np.empty((len(rows), 1, self._width, self._height), np.uint8)
+        paint(columns[None, :, :, None], self._placements.take(rows, axis=0), out, channel_table(None, 1))
+        masks = out[:, 0].transpose(0, 2, 1) >= _HALF
+        return masks[:, :, ::-1] if self._is_mirrored else masks
 
 
 def bitmap_of(objects: Objects, row: int) -> Octets:
@@ -64,7 +76,8 @@ def paint_mask(objects: Objects, row: int, out: Flags) -> None:
     left, top = np.floor(box[:2]).astype(int).tolist()
     right, bottom = np.ceil(box[2:]).astype(int).tolist()
     if right > left and bottom > top:
-        out[top:bottom, left:right] = cut(bitmap_of(objects, row), view, Warp(left, top), right - left, bottom - top)[0]
+        window = Windows(view, Warp(left, top), right - left, bottom - top)
+        out[top:bottom, left:right] = window.cut(bitmap_of(objects, row))[0]
 
 
 def whole_masks(objects: Objects) -> Flags:

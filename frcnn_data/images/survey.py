@@ -18,6 +18,8 @@ _THREADS = 4  # each holds a whole decoded image
 def survey_levels(paths: Iterable[str], bands: Bands | None, watch: Watch) -> Levels | None:
     """One range for the deep images among `paths`, or None if the sample has none."""
     candidates = [path for path in paths if path.lower().endswith(DEEP_SUFFIXES)]
+    if not candidates:
+        return None  # before any kernel is called, since starting numba takes a third of a second
     # By name without the folders, so that the sample is the same wherever the set lies.
     order = seeds.order_by_name(0, (path.rpartition("/")[2] for path in candidates))
     sample = [candidates[row] for row in order[:_FILES_SAMPLED]]

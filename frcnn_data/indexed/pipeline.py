@@ -42,19 +42,18 @@ class _Batch:
 
     def canvas_for(self, scene: Scene, group: Group, first_row: int) -> Canvas:
         """`scene` is one image of `group`, or all of them at once."""
-        widths, heights = (np.ravel(np.maximum(side, scene.least_canvas)) for side in (scene.width, scene.height))
-        if self.canvas is None:
-            shape = self._count, scene.channels, int(heights[0]), int(widths[0])
-            self.canvas = Canvas(self._allocate, shape, self._normalize)
-        _, channels, height, width = self.canvas.array.shape
-        is_odd = (widths != width) | (heights != height) | (scene.channels != channels)
-        if is_odd.any():
-            row = int(is_odd.argmax())
-            found = f"{widths[row % len(widths)]}x{heights[row % len(heights)]}x{scene.channels}"
-            raise DataError(
-                f"{group.name(first_row + row)} comes out as {found}, but its batch is {width}x{height}x{channels}. "
-                "A crop gives images one size."
-            )
+        least = scene.least_canvas
+        for row, (width, height) in enumerate(np.broadcast(scene.width, scene.height)):
+            shape = scene.channels, max(int(height), least), max(int(width), least)
+            if self.canvas is None:
+                self.canvas = Canvas(self._allocate, (self._count, *shape), self._normalize)
+            if shape != self.canvas.array.shape[1:]:
+                found, wanted = ("{2}x{1}x{0}".format(*sides) for sides in (shape, self.canvas.array.shape[1:]))
+                name = group.name(first_row + row)
+                raise DataError(
+                    f"{name} comes out as {found}, but its batch is {wanted}. A crop gives images one size."
+                )
+        assert self.canvas is not None
         stages.charge("sample")
         return self.canvas
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -91,10 +92,9 @@ def _repeated(factors: Doubles, total: int, seed: int) -> Indices:
 
 def _topped_up(images: Indices, donors: Indices, size: int) -> Indices:
     """A short batch made whole. Repeats come from outside it, if there are any such."""
-    donors = donors[: 2 * size]
-    others = donors[~np.isin(donors, images)]
-    repeats = np.resize(np.concatenate([others, images]), size - len(images))
-    return np.concatenate([images, repeats])
+    own = images.tolist()
+    others = [image for image in donors[: 2 * size].tolist() if image not in own]
+    return np.array([*own, *islice(cycle(others + own), size - len(own))], np.int64)
 
 
 class Passes:
@@ -107,6 +107,8 @@ class Passes:
         self._size = size
         self._order = order
         self._recent = RecentPasses()
+        widths, heights = roidb.sizes.T
+        self._is_tall = heights > widths
         self._factors = order.factors(roidb[pool]) if isinstance(order, RepeatFactor) else None
         self._length = len(pool) if self._factors is None else round(self._factors.sum())
         self._batches_a_pass = -(-self._length // size)
@@ -126,8 +128,7 @@ class Passes:
         images, size = self._sequence(seed), self._size
         groups = [images]
         if self._order.group_by_orientation:
-            widths, heights = self._roidb.sizes.T
-            is_tall = (heights > widths)[images]
+            is_tall = self._is_tall[images]
             groups = [images[~is_tall], images[is_tall]]
         whole = [group[: len(group) // size * size] for group in groups]
         rests = [group[len(part) :] for group, part in zip(groups, whole, strict=True)]

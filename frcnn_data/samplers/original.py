@@ -35,5 +35,5 @@ def mask_in_source(
     plane = probabilities.reshape(probabilities.shape[-2:])[:height, :width]
     columns = np.array(255.0 * plane.T, np.uint8, order="C")
     back = View((width, height), warp.inverse(), Rectangle(0, 0, *columns.shape))
-    (bitmap,) = masks.cut(columns, back, IDENTITY, original_width, original_height)
+    (bitmap,) = masks.Windows(back, IDENTITY, original_width, original_height).cut(columns)
     return {"size": [original_height, original_width], "counts": run_lengths.encode(bitmap).decode()}

@@ -218,7 +218,8 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
     def _mask(self, patch: Scene, truth: int) -> Flags:
         step = self.input_size / self.mask_size
         bitmap, view = masks.bitmap_of(patch.objects, truth), patch.objects.view_of(truth)
-        return masks.cut(bitmap, view, Warp(MARGIN, MARGIN, step, step), self.mask_size, self.mask_size)[0]
+        window = masks.Windows(view, Warp(MARGIN, MARGIN, step, step), self.mask_size, self.mask_size)
+        return window.cut(bitmap)[0]
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> PatchBatch:
         items = list(items)

@@ -1,5 +1,6 @@
 """Mask targets, for those who ask."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..core.arrays import Flags, Floats, Indices
 from ..core.errors import require_int
+from ..geometry.view import View
 from ..geometry.warp import Warp
 from ..images import masks
 from ..transforms.scene import Scene
@@ -28,16 +30,18 @@ class MaskTargets:
         """Both fields, for a batch's foreground `rois` [F, 5] and the object that each is `matched` to."""
         targets = np.empty((len(rois), self.size, self.size), np.float32)
         has_mask = np.empty(len(rois), bool)
-        for slot, scene in enumerate(scenes):
-            is_own = rois[:, 0] == slot
-            objects = scene.objects
-            for truth in np.unique(matched[is_own]).tolist():  # each mask is expanded once, for all its ROIs
-                rows = np.flatnonzero(is_own & (matched == truth))
-                x1, y1, x2, y2 = rois[rows, 1:].T.astype(np.float64)
-                windows = Warp(x1, y1, (x2 - x1) / self.size, (y2 - y1) / self.size)
-                bitmap = masks.bitmap_of(objects, truth)
-                targets[rows] = masks.cut(bitmap, objects.view_of(truth), windows, self.size, self.size)
-                has_mask[rows] = len(objects.masks[truth]) > 0
+        x1, y1, x2, y2 = rois[:, 1:].T.astype(np.float64)
+        warp = Warp(x1, y1, (x2 - x1) / self.size, (y2 - y1) / self.size)
+        rows_of = defaultdict(list)  # each mask is expanded once, for all its ROIs
+        for row, (slot, truth) in enumerate(zip(rois[:, 0].tolist(), matched.tolist(), strict=True)):
+            rows_of[int(slot), truth].append(row)
+        windows: dict[View, masks.Windows] = {}
+        for (slot, truth), rows in rows_of.items():
+            objects = scenes[slot].objects
+            if (view := objects.view_of(truth)) not in windows:
+                windows[view] = masks.Windows(view, warp, self.size, self.size)
+            targets[rows] = windows[view].cut(masks.bitmap_of(objects, truth), rows)
+            has_mask[rows] = len(objects.masks[truth]) > 0
         return targets, has_mask
 
 

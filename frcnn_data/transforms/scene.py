@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from ..core.arrays import Labels, Pixels
@@ -40,6 +41,8 @@ def rounded_size(width: float, height: float) -> tuple[int, int]:
 
 
 def _whole(side: Number) -> Number:
+    if type(side) is int and side > 0:
+        return side
     if isinstance(side, np.ndarray) and side.ndim:
         return side.astype(np.int64, copy=False)
     require(side >= 1 and side == int(side), "A scene's width and height", side, "whole numbers of at least 1")
@@ -90,8 +93,8 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         """A whole image, without labels."""
         width, height = size = image.size
         layers = (Layer(image, view := View(size)),)
-        objects = msgspec.structs.replace(_NO_OBJECTS, views=(view,), width=width, height=height)
-        proposals = msgspec.structs.replace(_NO_PROPOSALS, views=(view,), width=width, height=height)
+        objects = replace(_NO_OBJECTS, views=(view,), width=width, height=height)
+        proposals = replace(_NO_PROPOSALS, views=(view,), width=width, height=height)
         return cls(
             width=width, height=height, layers=layers, objects=objects, proposals=proposals, channels=image.channels
         )
@@ -102,21 +105,27 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
 
     def replace(self, **changes: Any) -> Self:
         """With other attributes, as in `scene.replace(objects=scene.objects.select(rows))`."""
-        return msgspec.structs.replace(self, **changes)
+        return replace(self, **changes)
 
     def reframe(self, step: Warp, width: Number, height: Number, looks_beyond: bool = False, **changes: Any) -> Self:
         """What the other methods come down to. `step` leads from the new frame back to this one.
 
         It `looks_beyond` if the new frame shows anything that was outside this one, which is then left unpainted.
         """
-        layers = []
-        for layer in self.layers:
-            view = layer.view.within(self.width, self.height) if looks_beyond else layer.view
-            layers.append(Layer(layer.content, view.then(step), layer.recolours))
-        if self.objects is not _NO_OBJECTS:  # many images at once have no labels to move
-            changes["objects"] = self.objects.warp(step, width, height, looks_beyond)
-            changes["proposals"] = self.proposals.warp(step, width, height, looks_beyond)
-        return msgspec.structs.replace(self, width=width, height=height, layers=tuple(layers), **changes)
+
+        def moved(view: View) -> View:
+            return (view.within(self.width, self.height) if looks_beyond else view).then(step)
+
+        layers = tuple([Layer(layer.content, moved(layer.view), layer.recolours) for layer in self.layers])
+        objects, proposals = self.objects, self.proposals
+        if objects is not _NO_OBJECTS:  # many images at once have no labels to move
+            # Labels nearly always share the view of their image, which is then moved only once.
+            is_shared = objects.views == (self.layers[-1].view,)
+            views = (layers[-1].view,) if is_shared else tuple(map(moved, objects.views))
+            other_views = views if proposals.views == objects.views else tuple(map(moved, proposals.views))
+            objects = objects.seen_through(views, width, height)
+            proposals = proposals.seen_through(other_views, width, height)
+        return replace(self, width=width, height=height, layers=layers, objects=objects, proposals=proposals, **changes)
 
     def reframe_on(self, colour: Colour | None, step: Warp, width: Number, height: Number) -> Self:
         """As `reframe` that looks beyond, onto a backdrop of that colour."""
@@ -143,7 +152,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         width, height = _whole(width), _whole(height)
         step = Warp(left + 0.0, top + 0.0)
         is_inside = (left >= 0) & (top >= 0) & (left + width <= self.width) & (top + height <= self.height)
-        if is_inside is True or np.all(is_inside):
+        if is_inside.all() if isinstance(is_inside, np.ndarray) else is_inside:
             return self.reframe(step, width, height, is_cut=True)
         colour = self.padding if fill is ... else None if fill is None else colour_of(fill)
         return self.reframe_on(colour, step, width, height)
