@@ -7,6 +7,7 @@ import os
 import struct
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -205,3 +206,36 @@ def t7(value, seen):
         return tensor + storage + value.astype("<f4").tobytes("F")
     pairs = value.items() if isinstance(value, dict) else enumerate(value, 1)
     return start(3) + struct.pack("<i", len(value)) + b"".join(t7(k, seen) + t7(v, seen) for k, v in pairs)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def coco_listing(files, size=(100, 100)):
+    """One object in each of `files`. Image ids count from 0."""
+    return {
+        "images": [{"id": id, "file_name": file, "width": size[0], "height": size[1]} for id, file in enumerate(files)],
+        "annotations": [{"image_id": id, "category_id": 1, "bbox": [5, 5, 20, 20]} for id in range(len(files))],
+        "categories": [{"id": 1, "name": "thing"}],
+    }
+
+
+def unresized(roidb, **settings):
+    """The first image as a uint8 batch of its own size."""
+    return batches(fd.ProposalSampler(roidb[:1], **{"scales": None, "normalize": None} | settings))[0]
+
+
+def pixels_of(roidb, **settings):
+    return unresized(roidb, **settings).images[0].permute(1, 2, 0).numpy()
+
+
+def peak_megabytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()

@@ -28,7 +28,7 @@ def _as_boxes(boxes: ArrayLike) -> Boxes:
 def _as_column(key: str, values: ArrayLike, dtype: DTypeLike, count: int) -> Array:
     column = np.array(values, dtype)
     require(column.shape in ((), (count,)), key, column.shape, f"one value, or one for each of {count} boxes")
-    return np.broadcast_to(column, count).copy()
+    return column if column.ndim else np.full(count, column)
 
 
 class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):

@@ -16,12 +16,14 @@ from .sample import Sample, defer_masks, has_deferred_masks, sample_of, scene_of
 from .scene import Scene
 
 Function = Callable[[Sample, np.random.Generator], Sample | None]
-_LINES = 32  # rows, and columns, of an image that are kept to tell whether it moved
+_LINES = 12  # rows, and columns, of an image that are kept to tell whether it moved
 
 
 def _lines_of(image: Pixels) -> tuple[Pixels, Pixels]:
     height, width = image.shape[:2]
-    return image[:: height // _LINES + 1].copy(), image[:, :: width // _LINES + 1].swapaxes(0, 1).copy()
+    rows = image[:: height // _LINES + 1].copy()
+    columns = image.take(range(0, width, width // _LINES + 1), axis=1)
+    return rows, columns.swapaxes(0, 1)
 
 
 def _has_same_edges(before: Pixels, after: Pixels) -> bool:
@@ -36,7 +38,7 @@ def _has_same_edges(before: Pixels, after: Pixels) -> bool:
 
 def _have_moved(before: Boxes, after: Boxes, width: int, height: int) -> bool:
     """Whether most boxes are new. Dropping some, clipping them to a smaller image or adding a few is no move."""
-    if not (len(before) and len(after)):
+    if not (len(before) and len(after)) or np.array_equal(before, after):
         return False
     before, after = (boxes.clip(0, (width, height) * 2).round(2) for boxes in (before, after))
     old = set(map(bytes, before))
@@ -116,9 +118,12 @@ class FunctionStep(Transform):
         witness = _Witness(scene, sample)
         if context.with_masks:
             defer_masks(sample, witness.make_masks)
+        given = sample.image
         result = self.function(sample, context.rng())
         require(isinstance(result, Sample | None), "What an augment function returns", result, "a Sample or None")
         sample = result or sample
+        if sample.image is not given:  # it is painted later, and the function may use its buffer again meanwhile
+            sample.image = np.array(sample.image, order="C")
         after = scene_of(sample, scene, context)
         witness.check_order(sample)
         witness.check_moves(sample, after, context.with_masks)

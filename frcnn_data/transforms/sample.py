@@ -86,7 +86,7 @@ def sample_of(scene: Scene) -> Sample:
 
 
 def _checked_image(sample: Sample, channels: int) -> Pixels:
-    image = np.array(sample.image, order="C")
+    image = np.ascontiguousarray(sample.image)
     if image.ndim == 2 and channels == 1:
         image = image[..., None]
     fits = image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == channels and image.size
