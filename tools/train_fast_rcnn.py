@@ -52,9 +52,12 @@ class FastRCNN(nn.Module):
 
     def forward(self, images: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [R, heads, K + 1] and deltas [R, 4(K + 1)]."""
-        features = self.reduce(self.body(images)).float()
-        hidden = self.hidden(roi_align(features, rois, 7, 1 / 16, sampling_ratio=2, aligned=True))
-        return self.classify(hidden).unflatten(1, (-1, self.labels)).float(), self.regress(hidden).float()
+        # The loader's `dtype` chooses the precision.
+        with torch.autocast(images.device.type, images.dtype, enabled=images.dtype != torch.float32):
+            features = self.reduce(self.body(images)).float()
+            hidden = self.hidden(roi_align(features, rois, 7, 1 / 16, sampling_ratio=2, aligned=True))
+            logits, deltas = self.classify(hidden), self.regress(hidden)
+        return logits.unflatten(1, (-1, self.labels)).float(), deltas.float()
 
 
 def loss_of(logits: Tensor, deltas: Tensor, batch: fd.RoiBatch) -> Tensor:
@@ -131,12 +134,14 @@ def main() -> None:
     sizes = len(description["class_names"]), len(description["head_thresholds"])
     model = FastRCNN(args.backbone, args.weights or f"timm/{args.backbone}.a1_in1k", *sizes).to(device)
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], args.lr)
+    scaler = torch.amp.GradScaler(device.type, enabled=train.dtype == torch.float16)  # its small gradients underflow
     step, total = 0, args.epochs * len(train)
     if path.exists():
         saved = torch.load(path, map_location="cpu")
         train.load_state_dict(saved["loader"])
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
+        scaler.load_state_dict(saved.get("scaler") or scaler.state_dict())
         step = saved["step"]
     network = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
 
@@ -144,7 +149,8 @@ def main() -> None:
         if is_main:
             args.out.mkdir(parents=True, exist_ok=True)
             states = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "loader": train.state_dict()}
-            torch.save(states | {"step": step, "description": description}, path.with_suffix(".part"))
+            states |= {"scaler": scaler.state_dict(), "step": step, "description": description}
+            torch.save(states, path.with_suffix(".part"))
             os.replace(path.with_suffix(".part"), path)
 
     for epoch in range(train.epoch, args.epochs):
@@ -155,8 +161,9 @@ def main() -> None:
             optimizer.param_groups[0]["lr"] = args.lr * warm_up * (1 + math.cos(math.pi * step / total)) / 2
             loss = loss_of(*network(batch.images, batch.rois), batch)
             optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
             losses.append(loss.detach())
             if step % args.save_every == 0 or step in (total, args.stop_after):
                 save()

@@ -126,6 +126,14 @@ def test_exif_after_a_pngs_pixels_turns_it(folder_of):
     assert (pixels_of(folder_of({"a.png": data})) == np.rot90(NOISE, -1)).all()
 
 
+def test_heic_is_read_upright(folder_of):
+    import pillow_heif
+
+    picture = Image.fromarray(np.repeat(np.uint8(RAMP * 255)[..., None], 3, axis=2))
+    pillow_heif.from_pillow(picture).save(buffer := io.BytesIO(), quality=95, exif=turned(6).tobytes())
+    assert np.abs(pixels_of(folder_of({"a.heic": buffer.getvalue()})) - np.rot90(picture, -1).astype(int)).mean() < 2
+
+
 def test_heic_names_its_extra(folder_of, monkeypatch):
     monkeypatch.setitem(sys.modules, "pi_heif", None)
     with pytest.raises(fd.DataError, match=r"a\.heic.*`heic` extra"):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 from support import batches, contents
@@ -39,3 +41,33 @@ def test_delivery_never_synchronises_and_nothing_is_reused_early(roidb):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert [contents(copy.cpu()) for copy in copies] == [contents(batch.images) for batch in batches(sampler)]
+
+
+def test_loops_that_are_left_early_keep_no_memory(roidb):
+    with fd.Loader(fd.RoiSampler(roidb, augment=fd.LargeScaleJitter(256)), device="cuda") as loader:
+        reserved = []
+        for _ in range(24):
+            next(iter(loader))
+            torch.cuda.synchronize()
+            reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] == reserved[7]
+
+
+def test_a_graph_is_captured_while_the_workers_run_ahead(roidb):
+    with fd.Loader(fd.RoiSampler(roidb, steps_per_epoch=999), device="cuda", workers=2, prefetch=50) as loader:
+        running = iter(loader)
+        images = next(running).images
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            time.sleep(0.2)
+            doubled = images * 2
+        graph.replay()
+        assert torch.equal(doubled, images * 2)
+        assert next(running).images.is_cuda
+
+
+def test_processes_start_safely_once_cuda_has(roidb):
+    torch.zeros(1, device="cuda")
+    sampler = fd.RoiSampler(roidb, scales=40)
+    on_gpu = batches(sampler, device="cuda", workers=2, processes=True)
+    assert [batch.rois.tolist() for batch in on_gpu] == [batch.rois.tolist() for batch in batches(sampler)]

@@ -28,6 +28,7 @@ class Recorder(lightning.LightningModule):
 
     def validation_step(self, batch, _index):
         self.validated += batch.indices
+        self.log("images", len(batch.images), batch_size=len(batch.images), sync_dist=True)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01)
@@ -101,16 +102,17 @@ def test_two_real_ranks_start_on_an_unbuilt_store(sources, tmp_path):
     assert (first_val, second_val) == ([0, 1, 4], [2, 3])
 
 
-def lightning_program(folder, store):
-    model = fit(fd.open_roidb(store)[:5], devices=2, strategy="ddp", num_sanity_val_steps=0)
+def lightning_program(folder, store, count):
+    model = fit(fd.open_roidb(store)[: int(count)], devices=2, strategy="ddp", num_sanity_val_steps=0)
     (folder / f"{model.global_rank}.json").write_text(json.dumps([model.trained, model.validated]))
 
 
-def test_lightning_with_ddp(roidb, tmp_path):
-    run_python(__file__, "lightning_program", tmp_path, roidb.path, cwd=tmp_path)
-    for rank, indices in enumerate(([0, 1, 4], [2, 3])):
+@pytest.mark.parametrize(("count", "validated"), [(5, ([0, 1, 4], [2, 3])), (2, ([0], [1]))])
+def test_lightning_with_ddp_even_with_fewer_validation_batches_than_ranks(roidb, tmp_path, count, validated):
+    run_python(__file__, "lightning_program", tmp_path, roidb.path, count, cwd=tmp_path)
+    for rank, indices in enumerate(validated):
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == [
-            expected_rois(roidb[:5], rank=rank, world_size=2),
+            expected_rois(roidb[:count], rank=rank, world_size=2),
             indices * 3,
         ]
 

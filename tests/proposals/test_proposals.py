@@ -264,3 +264,16 @@ def test_damaged_pickles_give_only_data_errors_in_little_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
+
+
+@pytest.mark.parametrize(
+    ("scores", "order"), [([1, 2, 3], [0, 1, 2]), ([3, 2, 1], [0, 1, 2]), ([], [0, 1, 2]), ([1, 3, 2], [1, 2, 0])]
+)
+def test_hosangs_scores_may_ascend_or_be_absent(build, tmp_path, scores, order):
+    from scipy.io import savemat
+
+    boxes = np.array([[1, 1, 10, 10], [1, 1, 20, 20], [1, 1, 30, 30]])
+    (tmp_path / "method").mkdir()
+    savemat(tmp_path / "method/a.mat", {"boxes": boxes, "scores": np.array(scores, float).reshape(-1, 1)})
+    roidb = build(coco_of([1, 1, 9, 9]), tmp_path / "method", mat_dialect="hosang")
+    assert roidb[0].proposals[:, 2].tolist() == boxes[order, 2].tolist()

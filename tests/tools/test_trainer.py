@@ -26,3 +26,16 @@ def test_a_stopped_and_resumed_run_ends_with_the_same_weights(command, tmp_path,
     whole, parts = (torch.load(tmp_path / folder / "checkpoint.pt") for folder in ("whole", "parts"))
     assert whole["step"] == parts["step"] == 6
     torch.testing.assert_close(parts["model"], whole["model"], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_it_trains_in_half_precision(command, tmp_path, dtype):
+    words = f"loader.dtype={dtype}", "sampler.scales=32", "--epochs=1", "--out", tmp_path / "run"
+    loss = run_python(*command, *words).split("loss ")[1].split(",")[0]
+    assert 0 < float(loss) < 99
+
+
+def test_the_gpu_benchmark_runs_on_the_cpu():
+    words = "--device=cpu", "--backbone=resnet18", "--dtype=float32", "--scale=32", "--seconds=0", "--workers=1"
+    report = run_python(ROOT / "tools/benchmarks/gpu.py", *words, env={"FRCNN_TEST_DATA": ""})
+    assert report.count("ms a step: already there") == 2

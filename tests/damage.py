@@ -1,0 +1,163 @@
+"""A small good file for each parser, seeded ways to damage it, and what a user would do with it.
+
+The tests try a few hundred. `python tests/damage.py SECONDS [SEED]` goes on, with memory and time capped.
+"""
+
+import gzip
+import itertools
+import json
+import logging
+import pickle
+import random
+import re
+import resource
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from support import DIGITS, NOISE, blank, coco_of, encoded, idx, t7, turned, write
+
+import frcnn_data as fd
+from frcnn_data.config.settings import read_settings
+
+WORDS = b"null -1 0 1e400 -1e308 4294967296 nan .5 [] {} [[]] true \"\" '' ~ *a &a ../ \\0 <a/> &#0; \xff".split()
+WORDS += [b"9" * 30, b"[" * 200, b"", b"\n", b"\x1b[2J"]
+NUMBERS = [bytes(4), b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x7f\xff", b"\0\0\0\x80", b"\1", b"\xff\xd9", b"\xff\0"]
+WORD = re.compile(rb'"[^"]*"|\[[^][]*\]|[\w.-]+')
+
+BOXES, SCORES = np.float32([[1, 2, 30, 40], [5, 5, 20, 25]]), np.float32([2, 1])
+COLUMNS = {"ids": [1], "boxes": [BOXES], "objectness_logits": [SCORES], "bbox_mode": 0}
+COCO = coco_of(
+    {"id": 1, "bbox": [10, 10, 20, 20], "area": 9, "segmentation": [[10, 10, 30, 10, 30, 30]]},
+    {"bbox": [1, 1, 9, 9], "iscrowd": 1, "segmentation": {"size": [100, 100], "counts": [110, 9, 9881]}},
+    {"bbox": [1, 1, 8, 8], "segmentation": {"size": [100, 100], "counts": "^39id9"}, "attributes": {"rotation": 9}},
+)
+VOC = """<?xml version="1.0" encoding="utf-8"?><annotation><filename>a.png</filename>
+<size><width>100</width><height>100</height></size><object><name>a</name><difficult>0</difficult>
+<bndbox><xmin>5</xmin><ymin>5</ymin><xmax>25</xmax><ymax>25</ymax></bndbox></object><object><name>b</name>
+<polygon><x1>2</x1><y1>3</y1><x2>40</x2><y2>3</y2><x3>9</x3><y3>70</y3></polygon></object></annotation>"""
+CONFIG = """train: {annotations: a.json, top_n: 5, split: "[:9]", classes: {a: b}, levels: [0, 9]}
+sampler: {scales: &a [9, 20], box_stats: {mean: [0, 0, 0, 0], std: [1, 1, 1, 1]}, pick: [JitteredBoxes],
+  augment: [{type: Affine, degrees: *a, fill: [1, 2, 3]}], normalize: {mean: [0, 1, 0], std: [1, 2, 3]}}
+holdout: {fraction: 0.5}
+loader: {workers: 0, dtype: float16}"""
+SMALL = NOISE[:24, :32]
+
+
+def used(folder, annotations, proposals=None, images="images", **settings):
+    roidb = fd.build_roidb(annotations, folder / images, proposals, out=folder / "store", **settings)
+    targets = fd.InstanceMasks() if roidb.has_masks else None
+    sampler = fd.ProposalSampler(roidb, scales=16, targets=targets)
+    batch = sampler.make(sampler.plan(0, 0, 0), np.empty)
+    assert np.isfinite(batch.rois).all() and all(np.isfinite(boxes).all() for boxes in batch.gt_boxes)
+
+
+def as_proposals(folder, path):
+    used(folder, coco_of([1, 1, 9, 9]), path)
+
+
+def as_yolo(folder, path):
+    used(folder, folder / "data.yaml", masks=True)
+
+
+def as_config(folder, path):
+    try:
+        read_settings(path, [])
+    except ValueError as error:  # a bad setting
+        raise fd.DataError(error) from None
+
+
+def as_image(folder, path):
+    used(folder, None, images="pictures")
+
+
+# By parser: the file's name, good contents, and its use.
+TARGETS = {
+    "coco": ("a.json", [json.dumps(COCO)], lambda folder, path: used(folder, path, masks=True)),
+    "voc": ("xml/a.xml", [VOC], lambda folder, path: used(folder, path.parent)),
+    "yolo rows": ("labels/a.txt", ["0 .5 .5 .2 .2\n1 .1 .1 .9 .1 .5 .9\n0 .3 .3 .1 .1 .8\n"], as_yolo),
+    "yolo yaml": ("data.yaml", ["path: .\ntrain: [images]\nnc: 2\nnames: {0: a, 1: b}\nkpt_shape: []"], as_yolo),
+    "config": ("run.yaml", [CONFIG], as_config),
+    "pickle": (
+        "p.pkl",
+        [pickle.dumps(found, n) for n in (0, 2, 4, 5) for found in (COLUMNS, {1: BOXES})],
+        as_proposals,
+    ),
+    "torch7": ("p.t7", [t7({"images": ["a.png"], "boxes": [BOXES], "scores": [SCORES]}, [])], as_proposals),
+    "results": ("p.json", ['[{"image_id": 1, "bbox": [1, 2, 30, 40], "score": 0.5}]'], as_proposals),
+    "idx": (
+        "digits",
+        [idx(DIGITS[:2, :3]), gzip.compress(idx(DIGITS[:2]), mtime=0)],
+        lambda folder, path: fd.IdxData(path, folder / "two"),
+    ),
+    "jpeg": (
+        "pictures/a.jpg",
+        [encoded(SMALL, exif=turned(6)), encoded(SMALL, progressive=True), encoded(SMALL, restart_marker_blocks=1)],
+        as_image,
+    ),
+    "other images": (
+        "pictures/a.png",
+        [encoded(SMALL[:4], kind, exif=turned(3)) for kind in ("PNG", "TIFF", "PPM", "BMP")]
+        + [encoded(SMALL[:4, :, 0].astype(np.uint16), kind) for kind in ("PNG", "TIFF", "PPM")],
+        as_image,
+    ),
+}
+
+
+def good_contents(target):
+    return [data.encode() if isinstance(data, str) else data for data in TARGETS[target][1]]
+
+
+def damaged(data, rng):
+    for _ in range(rng.choice([1, 1, 2, 4])):
+        words = list(WORD.finditer(data)) if data.isascii() else []
+        if words and rng.random() < 0.8:
+            start, stop = rng.choice(words).span()
+            piece = rng.choice([*WORDS, rng.choice(words)[0]])
+        else:
+            start, source = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
+            piece = rng.choice([rng.randbytes(1), rng.choice(NUMBERS), data[source : source + rng.randrange(40)]])
+            stop = start + rng.choice([0, len(piece), len(piece), len(piece), 9, len(data)])
+        data = data[:start] + piece + data[stop:]
+    return data
+
+
+def prepare(folder):
+    blank(folder / "images/a.png")
+    write(folder / "two", idx(np.zeros(2, np.uint8)))
+    write(folder / "data.yaml", "train: images\nnames: [a, b]")
+    write(folder / "labels/a.txt", "0 .1 .1 .9 .1 .5 .9")
+    return folder
+
+
+def is_read(target, data, folder):
+    """False if it is refused with a clean DataError. Anything else raises."""
+    name, _, use = TARGETS[target]
+    try:
+        use(folder, write(folder / name, data))
+    except fd.DataError as error:
+        assert str(error).replace("\n", "").isprintable() and len(str(error)) < 5000
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_AS, (6 << 30, 6 << 30))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    logging.disable()
+    end, first_seed = time.monotonic() + float(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    folders = {target: prepare(Path(tempfile.mkdtemp())) for target in TARGETS}
+    for seed, target in zip(itertools.count(first_seed), itertools.cycle(TARGETS)):
+        if time.monotonic() > end:
+            break
+        rng = random.Random(seed)
+        data = damaged(rng.choice(good_contents(target)), rng)
+        signal.alarm(20)
+        try:
+            is_read(target, data, folders[target])
+        except BaseException as error:
+            print(f"{target}, seed {seed}: {error!r:.200}", flush=True)
+    print(f"{seed - first_seed:,} files were tried.")
