@@ -122,7 +122,8 @@ def read(reading: Reading) -> Annotations:
     except _HasKeypoints as found:  # earlier rows may have been taken for polygons
         rows = _read_rows(labels, known, found.numbers, reading)
     numbers = np.array(rows.numbers).reshape(-1, _BOX)
-    class_ids, centres, sizes = numbers[:, 0].astype(np.int64), numbers[:, 1:3], numbers[:, 3:]
+    class_ids = numbers[:, 0].astype(np.int64)
+    centres, sizes = numbers[:, 1:3], numbers[:, 3:]
     names = description.names or {id: str(id) for id in range(class_ids.max(initial=-1) + 1)}
     boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
 

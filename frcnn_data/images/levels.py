@@ -78,7 +78,8 @@ def spread_of(samples: Samples) -> Spread | None:
         # The few values that only continue the range are no outliers, so it is widened to them.
         margin = (high - low) / 10
         lowest, highest = values[: hot + 1].astype(float), values[-1 - hot :].astype(float)
-        low, high = float(lowest[lowest >= low - margin].min()), float(highest[highest <= high + margin].max())
+        low = float(lowest[lowest >= low - margin].min())
+        high = float(highest[highest <= high + margin].max())
     return Spread(low, high, is_whole, samples.white)
 
 

@@ -3,35 +3,48 @@
 They are compiled into `resample.py`'s cached kernels, so after changing one, save that file too.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.base import BaseContext as Context
+from numba.core.types import Type
+from numba.core.typing import Signature
 from numba.extending import intrinsic
+
+Intrinsic = tuple[Signature, Callable[..., object]]  # what it takes, and what writes its instructions
 
 LINE = 64  # bytes in a cache line
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, as_type: Any) -> Any:
+def _address(
+    context: Context, builder: ir.IRBuilder, kind: Type, array: ir.Value, index: ir.Value, as_type: ir.Type
+) -> ir.Value:
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [builder.zext(index, ir.IntType(64))]), as_type.as_pointer())
 
 
-def _word_at(_context: Any, octets: Any, start: Any) -> Any:
+def _word_at(_typing: object, octets: Type, start: Type) -> Intrinsic:
     """The eight bytes of `octets` from `start`, as one number."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.load(_address(context, builder, octets, values[0], values[1], ir.IntType(64)), align=1)
 
     return numba.uint64(octets, start), generate
 
 
-def _weigh_quads(_context: Any, out: Any, at: Any, source: Any, start: Any, stride: Any, weights: Any) -> Any:
+def _weigh_quads(
+    _typing: object, out: Type, at: Type, source: Type, start: Type, stride: Type, weights: Type
+) -> Intrinsic:
     """`out[at : at + 4] = sum(weight * source[start + i * stride :][:4] for i, weight in enumerate(weights))`."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        quad, lane = ir.VectorType(ir.FloatType(), 4), ir.IntType(32)
+    def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
+        quad = ir.VectorType(ir.FloatType(), 4)
+        lane = ir.IntType(32)
         total = cgutils.alloca_once_value(builder, quad(None))
         taps = context.make_array(weights)(context, builder, values[5])
         with cgutils.for_range(builder, taps.nitems) as loop:
@@ -45,10 +58,10 @@ def _weigh_quads(_context: Any, out: Any, at: Any, source: Any, start: Any, stri
     return numba.void(out, numba.int64, source, numba.int64, numba.int64, weights), generate
 
 
-def _stream_line(_context: Any, out: Any, source: Any, at: Any) -> Any:
+def _stream_line(_typing: object, out: Type, source: Type, at: Type) -> Intrinsic:
     """Copy 64 bytes, at index `at` of both, around the caches. That place in `out` must be aligned."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+    def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
         line = ir.VectorType(ir.IntType(64), LINE // 8)
         loaded = builder.load(_address(context, builder, source, values[1], values[2], line), align=1)
         store = builder.store(loaded, _address(context, builder, out, values[0], values[2], line), align=LINE)
@@ -57,10 +70,10 @@ def _stream_line(_context: Any, out: Any, source: Any, at: Any) -> Any:
     return numba.void(out, source, numba.int64), generate
 
 
-def _fence(_context: Any) -> Any:
+def _fence(_typing: object) -> Intrinsic:
     """Makes streamed lines visible to other threads."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, _values: Any) -> None:
+    def generate(_context: Context, builder: ir.IRBuilder, _signature: Signature, _values: Sequence[ir.Value]) -> None:
         builder.fence("seq_cst")
 
     return numba.void(), generate

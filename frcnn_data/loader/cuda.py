@@ -134,7 +134,8 @@ class CudaDelivery(Delivery):
                 pinned = tensor if tensor.is_cuda else tensor.pin_memory()
             return pinned.to(self._device, non_blocking=True)
 
-        loop_stream, side_stream = torch.cuda.current_stream(self._device), _side_stream(self._device)
+        loop_stream = torch.cuda.current_stream(self._device)
+        side_stream = _side_stream(self._device)
         with torch.cuda.device(self._device), torch.cuda.stream(side_stream):
             batch = self._converted(arrays, upload)
             self._blocks.restock(block.wanted)

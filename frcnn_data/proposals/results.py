@@ -19,7 +19,9 @@ class _Result(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = NULL
 
 
-def _box(result: _Result, path: str) -> tuple[float, ...]:
+def _box(result: _Result, path: str) -> tuple[float | None, ...]:
+    if result.bbox and len(result.bbox) == 4:
+        return result.bbox
     if result.bbox or (shape := parse_json(bytes(result.segmentation), object, path)) is None:
         raise DataError(f"{path} (image {result.image_id!r}): bbox must be four numbers, not {brief(result.bbox)}.")
     return bounds_of(shape)
@@ -32,7 +34,7 @@ def read(source: str, paths: list[str], watch: Watch) -> ProposalSource:
         for result in parse_json(watch.read(path), list[_Result], path):
             by_image[result.image_id].append(result)
         for image_id, results in by_image.items():
-            rows = [(*(r.bbox if r.bbox and len(r.bbox) == 4 else _box(r, path)), r.score) for r in results]
+            rows = [(*_box(result, path), result.score) for result in results]
             with np.errstate(over="ignore"):  # what is not finite is dropped, and counted, by the build
                 parts[str(image_id)].append(np.array(rows, np.float32))
     return tabulate(source, "id", list(parts), [np.concatenate(rows) for rows in parts.values()], None, COCO)

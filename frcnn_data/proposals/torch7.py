@@ -20,7 +20,9 @@ _MAX_RANK = 16
 
 class _Reader:
     def __init__(self, data: bytes, path: str) -> None:
-        self.data, self.path, self.at = data, path, 0
+        self.data = data
+        self.path = path
+        self.at = 0
         self.seen: dict[int, Any] = {}
 
     def fail(self, cause: str) -> DataError:
@@ -96,7 +98,8 @@ class _Reader:
         if (rank := self.count(_INT)) > _MAX_RANK:
             raise self.fail(f"a tensor has {rank} dimensions")
         sizes, strides = ([self.number(_LONG) for _ in range(rank)] for _ in range(2))
-        offset, storage = self.number(_LONG) - 1, self.value(depth + 1)
+        offset = self.number(_LONG) - 1
+        storage = self.value(depth + 1)
         if rank == 0 or 0 in sizes:
             return np.empty(0, dtype)
         strides = [stride if size > 1 else 0 for size, stride in zip(sizes, strides, strict=True)]

@@ -180,7 +180,8 @@ class Draws(Sequence[Draw]):
     def of(cls, items: Sequence[Draw]) -> "Draws":
         if isinstance(items, Draws):
             return items
-        rows, item_seeds = np.array([item.row for item in items]), np.array([item.seed for item in items])
+        rows = np.array([item.row for item in items])
+        item_seeds = np.array([item.seed for item in items])
         return cls(rows, item_seeds, items[0].epoch, items[0].head, items[0].delivered)
 
     def __len__(self) -> int:

@@ -7,9 +7,9 @@ box looks like an object, and boxes that repeat a better one are put back. tools
 import numpy as np
 
 from ...core import seeds
-from ...core.arrays import Array
+from ...core.arrays import Boxes, Doubles, Floats
 from ...geometry.boxes import areas, diverse_order
-from .grouping import AREA, CONTRAST, COST, PERIMETER
+from .grouping import AREA, COST, OUTLINE_CONTRAST, PERIMETER, Hierarchy
 
 CUES = {
     "size": 0.05,
@@ -24,16 +24,19 @@ CUES = {
     "sides on the frame": -0.62,
     "distance from the centre": -0.81,
 }
-_REPEAT_PENALTY, _NOISE = 3.0, 0.02
+_REPEAT_PENALTY = 3.0
+_NOISE = 0.02  # enough to break near-ties
 
 
-def cues_of(hierarchies: list[tuple[Array, Array, Array]], width: int, height: int) -> tuple[Array, Array]:
+def cues_of(hierarchies: list[Hierarchy], width: int, height: int) -> tuple[Boxes, Doubles]:
     """The boxes of all regions, and their `CUES`."""
-    boxes, facts = (np.concatenate([hierarchy[part] for hierarchy in hierarchies]) for part in range(2))
-    parents = np.concatenate([own[parent] for _, own, parent in hierarchies])
-    boxes = boxes.astype(np.float32)
-    sides, box_areas = boxes[:, 2:] - boxes[:, :2], areas(boxes)
-    size, aspect = np.log(box_areas / (width * height)) / 2, np.log(sides[:, 1] / sides[:, 0])
+    boxes = np.concatenate([own for own, _, _ in hierarchies]).astype(np.float32)
+    facts = np.concatenate([own for _, own, _ in hierarchies])
+    parents = np.concatenate([own[merged_into] for _, own, merged_into in hierarchies])
+    sides = boxes[:, 2:] - boxes[:, :2]
+    box_areas = areas(boxes)
+    size = np.log(box_areas / (width * height)) / 2
+    aspect = np.log(sides[:, 1] / sides[:, 0])
     centres = (boxes[:, :2] + boxes[:, 2:]) / (width, height) - 1
     cues = (
         size,
@@ -42,7 +45,7 @@ def cues_of(hierarchies: list[tuple[Array, Array, Array]], width: int, height: i
         aspect**2,
         np.log(facts[:, AREA] / box_areas),
         np.log(np.maximum(facts[:, PERIMETER] / (2 * sides.sum(axis=1)), 1)),
-        np.log1p(facts[:, CONTRAST] / np.maximum(facts[:, PERIMETER], 1)),
+        np.log1p(facts[:, OUTLINE_CONTRAST] / np.maximum(facts[:, PERIMETER], 1)),
         np.minimum(np.log(parents[:, AREA] / facts[:, AREA]), 2),
         parents[:, COST],
         (boxes == (0, 0, width, height)).sum(axis=1),
@@ -51,11 +54,12 @@ def cues_of(hierarchies: list[tuple[Array, Array, Array]], width: int, height: i
     return boxes, np.stack(cues, axis=1)
 
 
-def rank(boxes: Array, cues: Array, seed: int, limit: int) -> tuple[Array, Array]:
+def rank(boxes: Boxes, cues: Doubles, seed: int, limit: int) -> tuple[Boxes, Floats]:
     """Distinct boxes and their scores, best first."""
     merits = (cues * list(CUES.values())).sum(axis=1) + _NOISE * seeds.uniforms(seed, len(boxes))
     order = np.argsort(-merits, kind="stable")
-    _, firsts = np.unique(boxes[order].astype(np.uint16).view(np.uint64), return_index=True)
+    packed = boxes[order].astype(np.uint16).view(np.uint64)  # one number a box sorts far faster than rows do
+    _, firsts = np.unique(packed, return_index=True)
     order = order[np.sort(firsts)[: 3 * limit]]
     rows, scores = diverse_order(boxes[order], merits[order].astype(np.float32), _REPEAT_PENALTY, limit)
     return boxes[order[rows]], scores

@@ -1,18 +1,21 @@
 """The method as a whole: several segmentations, several groupings of each, and one ranking."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...core import seeds
-from ...core.arrays import Array
+from ...core.arrays import Boxes, Doubles, Floats, Octets, Pixels
 from ...core.errors import require, require_choice
 from ...images.render import resize
 from . import features, grouping, ranking, segmentation
 
 Strategy = tuple[float, float, float, float, float]  # colour, texture, size, fill, border
-_SIGMA, _LONGEST_SIDE, _MOST_REGIONS = 0.8, 4096, 4000
+_SIGMA = 0.8  # of the blur
+_LONGEST_SIDE = 4096
+_MOST_REGIONS = 4000
 
 
 class Preset(NamedTuple):
@@ -43,42 +46,55 @@ PRESETS = {
 _CONVERSIONS = {"hsv": cv2.COLOR_RGB2HSV, "lab": cv2.COLOR_RGB2Lab}
 
 
-def _shrunk(image: Array, pixels: int) -> Array:
+def _shrunk(image: Pixels, pixels: int) -> Pixels:
     height, width = image.shape[:2]
     factor = min((pixels / (width * height)) ** 0.5, 1)
     size = (min(max(round(side * factor), 1), _LONGEST_SIDE) for side in (width, height))
     return resize(image, *size)
 
 
-def _contrast(smooth: Array) -> Array:
+def _blurred(image: Pixels) -> Floats:
+    return np.asarray(cv2.GaussianBlur(image.astype(np.float32), (5, 5), _SIGMA), np.float32)
+
+
+def _contrast(smooth: Floats) -> Octets:
     """uint8 [H, W]: the strongest channel's gradient, compressed so that faint outlines count too."""
     squares = cv2.Sobel(smooth, -1, 1, 0) ** 2 + cv2.Sobel(smooth, -1, 0, 1) ** 2
     strongest = np.maximum(np.maximum(squares[..., 0], squares[..., 1]), squares[..., 2])
     return np.minimum(12 * np.sqrt(np.sqrt(strongest)), 255).astype(np.uint8)
 
 
-def regions(image: Array, preset: Preset) -> tuple[Array, Array]:
+def regions(image: Pixels, preset: Preset) -> tuple[Boxes, Doubles]:
     """The boxes of every hierarchy's regions, and the cues that rank them."""
     height, width = image.shape[:2]
-    contrast, hierarchies = _contrast(cv2.GaussianBlur(image.astype(np.float32), (5, 5), _SIGMA)), []
+    contrast = _contrast(_blurred(image))
+    strategies = [np.divide(strategy, sum(strategy)) for strategy in preset.strategies]
+    hierarchies = []
     for space, settings in preset.segmentations.items():
-        colours = cv2.cvtColor(image, _CONVERSIONS[space]) if space in _CONVERSIONS else image.copy()
-        smooth = cv2.GaussianBlur(colours.astype(np.float32), (5, 5), _SIGMA)
-        edges, bins = segmentation.sorted_edges(smooth), features.pixel_bins(colours, smooth)
+        colours = np.array(cv2.cvtColor(image, _CONVERSIONS[space]) if space in _CONVERSIONS else image, np.uint8)
+        smooth = _blurred(colours)
+        edges = segmentation.sorted_edges(smooth)
+        bins = features.pixel_bins(colours, smooth)
         for k, min_size in settings:
             labels, count = segmentation.segment(*edges, height, width, float(k), min_size)
             if count > _MOST_REGIONS:  # noise or a fine pattern, which would make grouping slow
                 labels, count = segmentation.segment(*edges, height, width, float(k), width * height // _MOST_REGIONS)
-            described, bordering = features.describe(labels, count, bins), features.borders(labels, count, contrast)
-            for strategy in preset.strategies:
-                hierarchies.append(
-                    grouping.group(described, bordering, width * height, np.divide(strategy, sum(strategy)))
-                )
+            described = features.describe(labels, count, bins)
+            borders = features.borders(labels, count, contrast)
+            hierarchies += [grouping.group(described, borders, width * height, weights) for weights in strategies]
     return ranking.cues_of(hierarchies, width, height)
 
 
-def selective_search(rgb: Any, preset: Literal["fast", "quality"] = "fast", seed: int = 0) -> tuple[Array, Array]:
-    """Distinct float32 boxes [n, 4] and their scores [n], best first, for uint8 RGB [H, W, 3] or gray [H, W]."""
+def selective_search(
+    rgb: ArrayLike, preset: Literal["fast", "quality"] = "fast", seed: int = 0
+) -> tuple[Boxes, Floats]:
+    """Object proposals for one image: distinct float32 boxes [n, 4] and their scores [n], best first.
+
+    Args:
+        rgb: uint8 [H, W, 3], or gray [H, W].
+        preset: "fast" gives up to 3,000 boxes, and "quality" 6,000 in about twice the time.
+        seed: only breaks near-ties.
+    """
     require_choice("preset", preset, PRESETS)
     image = np.asarray(rgb)
     image = np.dstack([image] * 3) if image.ndim == 2 else image
