@@ -59,6 +59,7 @@ from .transforms.crops import RandomCrop as RandomCrop
 from .transforms.crops import RelativeCrop as RelativeCrop
 from .transforms.flip import Flip as Flip
 from .transforms.protocol import Context as Context
+from .transforms.protocol import Resizing as Resizing
 from .transforms.protocol import Transform as Transform
 from .transforms.sample import Sample as Sample
 from .transforms.scales import LargeScaleJitter as LargeScaleJitter

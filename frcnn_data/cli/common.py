@@ -2,6 +2,8 @@
 
 import json
 import os
+import pkgutil
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,9 +21,20 @@ Value = TypeVar("Value")
 _FLAGS = ("annotations", "images", "proposals", "split", "out")
 
 
+def imported(name: str, flag: str) -> Any:
+    """What `module` or `module:function` names. It may be in the working folder."""
+    sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"{flag} {name} cannot be imported: {error}.") from None
+
+
 @contextmanager
 def settings_of(arguments: Namespace, without: Sequence[str] = ()) -> Iterator[Settings]:
     """Flags stand for keys of `train`. With neither a config nor --out, the store is a temporary one."""
+    for module in arguments.imports:
+        imported(module, "--import")
     words = list(arguments.settings)
     config = words.pop(0) if words and ("=" not in words[0] or os.path.isfile(words[0])) else None
     flags = []

@@ -22,8 +22,10 @@ _COMMANDS = {
 def _add_data_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     out = "the folder for the proposals" if command == "propose" else "the folder for the store"
     parser.add_argument("settings", nargs="*", metavar="CONFIG key=value", help="a YAML config, and overrides")
+    own_steps = "a module with steps of your own that the config names"
+    parser.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE", help=own_steps)
     group = parser.add_argument_group("data, with or without a config")
-    group.add_argument("--annotations", action="append", help="a COCO JSON, a VOC folder or a YOLO data.yaml")
+    group.add_argument("--annotations", action="append", help="a COCO JSON, or a VOC or YOLO folder")
     group.add_argument("--images", action="append", help="the image folder")
     group.add_argument("--proposals", action="append", help="a proposal file or folder, or selective_search")
     group.add_argument("--split", help="such as trainval, or a slice such as 5000:")

@@ -1,31 +1,18 @@
 """`frcnn-data propose`."""
 
 import os
-import pkgutil
-import sys
 import tempfile
 from argparse import Namespace
-from typing import Any
 
 from ..proposals.methods import METHODS
 from ..roidb.propose import generate_proposals
-from .common import as_roidb, say, settings_of
-
-
-def _method(name: str) -> Any:
-    if ":" not in name:
-        return name
-    sys.path.append(os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"--method {name} cannot be imported: {error}.") from None
+from .common import as_roidb, imported, say, settings_of
 
 
 def run(arguments: Namespace) -> None:
     if ":" in arguments.method and not arguments.name:
         raise ValueError("--name must be given with a function. Results are cached by it, so change it with the code.")
-    method = _method(arguments.method)
+    method = imported(arguments.method, "--method") if ":" in arguments.method else arguments.method
     options = {key: getattr(arguments, key) for key in ("shard", "shards", "threads")}
     with settings_of(arguments, without=["out"]) as settings:
         settings.require_detection()

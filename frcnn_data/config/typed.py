@@ -43,6 +43,11 @@ def _is_object(hint: Any) -> bool:
     return dataclasses.is_dataclass(hint)
 
 
+def _own_steps(kinds: Collection[type]) -> str:
+    is_step = any(issubclass(kind, Transform) for kind in kinds)
+    return " A step of your own must be imported first; the command takes --import." if is_step else ""
+
+
 def _is_path(hint: Any) -> bool:
     return get_origin(hint) is os.PathLike
 
@@ -107,7 +112,7 @@ class Typer:
         if value.get("type") is None and default:
             return default
         if not isinstance(name := value.get("type"), str) or name not in by_name:
-            raise ValueError(f"{key}.type cannot be {brief(name)}. {suggestion(name, by_name)}")
+            raise ValueError(f"{key}.type cannot be {brief(name)}. {suggestion(name, by_name)}{_own_steps(kinds)}")
         return by_name[name]
 
     def _object(self, value: Section, kinds: list[type], key: str) -> object:
@@ -152,7 +157,7 @@ class Typer:
             except _Mismatch:
                 continue
         found = "empty" if value is None else brief(value)
-        raise ValueError(f"{key} must be {' or '.join(_expected(hint))}, not {found}.")
+        raise ValueError(f"{key} must be {' or '.join(_expected(hint))}, not {found}.{_own_steps(kinds)}")
 
     def arguments(
         self, target: Callable[..., object], section: Section, key: str, given: Collection[str] = ()

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Kinds, Labels
 from ..core.errors import require
-from .boxes import OBJECT
+from .boxes import IGNORED, OBJECT
 from .run_lengths import Masks, rectangles_of
 from .view import View
 
 _is_upright = attrgetter("is_upright")
-_NOT_COLUMNS = ("views", "width", "height")
+_NOT_COLUMNS = ("views", "width", "height", "moves")
 
 
 def _as_boxes(boxes: ArrayLike) -> Boxes:
@@ -43,6 +43,7 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     views: tuple[View, ...]
     width: int  # of the scene
     height: int
+    moves: int | None = None  # how often its scene has been reframed; None for a new table, which fits any
 
     def __len__(self) -> int:
         return len(self.source_boxes)
@@ -94,7 +95,7 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
 
     def seen_through(self, views: tuple[View, ...], width: int, height: int) -> Self:
         """With other views, in a scene of that size. `Scene`'s methods call this."""
-        return replace(self, views=views, width=width, height=height)
+        return replace(self, views=views, width=width, height=height, moves=(self.moves or 0) + 1)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -160,6 +161,12 @@ class Objects(Instances, frozen=True, kw_only=True):
     def truth_count(self) -> int:
         """How many are neither crowds nor ignored."""
         return len(self.kinds) - int(np.count_nonzero(self.kinds))
+
+    def ignoring(self, rows: Indices | Flags | Sequence[int]) -> Self:
+        """With those rows marked as ignored: they are not trained on, and nothing on them becomes background."""
+        kinds = self.kinds.copy()
+        kinds[rows] = IGNORED
+        return replace(self, kinds=kinds)
 
     def truths_first(self) -> Self:
         """In the order that matching and batches need."""

@@ -51,7 +51,7 @@ def compress(segmentation: object, width: int, height: int, box: Doubles | None 
         _check_drawable(polygons, width, height)
         parts = mask.frPyObjects([polygon.ravel().tolist() for polygon in polygons], height, width)
         return bytes(mask.merge(parts)["counts"])
-    if not isinstance(segmentation, dict) or segmentation.get("size") != [height, width]:
+    if not isinstance(segmentation, dict) or np.asarray(segmentation.get("size"), float).tolist() != [height, width]:
         raise ValueError(f"it is neither polygons nor run lengths of size [{height}, {width}]")
     counts = segmentation.get("counts")
     text = counts.encode() if isinstance(counts, str) else None

@@ -26,9 +26,10 @@ class Layer(msgspec.Struct, frozen=True, gc=False):
         for recolour in self.recolours:
             given = pixels.view()
             given.flags.writeable = False  # it may be a user's own dataset
-            changed = np.atleast_3d(recolour(given))
+            returned = np.asarray(recolour(given))
+            changed = np.atleast_3d(returned)
             fits = (changed.dtype, changed.shape) == (pixels.dtype, pixels.shape)
-            require(fits, "What a recolour function returns", (changed.dtype, changed.shape), f"uint8 {pixels.shape}")
+            require(fits, "What a recolour function returns", (returned.dtype, returned.shape), f"uint8 {pixels.shape}")
             pixels = np.require(changed, requirements=["C", "W"])
         return pixels
 

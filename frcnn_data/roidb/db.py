@@ -268,6 +268,7 @@ class RoiDB:
             views=views,
             width=width,
             height=height,
+            moves=0,
         )
         proposals = Proposals(
             source_boxes=columns.proposals[proposed],
@@ -276,6 +277,7 @@ class RoiDB:
             views=views,
             width=width,
             height=height,
+            moves=0,
         )
         layers = (Layer(image, views[0]),)
         tags = columns.image_tags(row)

@@ -54,7 +54,7 @@ class DetectionBatch(Batch):
     def _warp(self, image: int) -> Warp:
         warp = self.provenance.warps[image]
         if warp is None:
-            raise ValueError("augment must not hold a function of your own: what it did to the image cannot be undone.")
+            raise ValueError("augment cannot be undone, as it holds a function, a torchvision pipeline or an overlay.")
         return warp
 
     def _owners(self, boxes: Values) -> Array:

@@ -77,6 +77,9 @@ class Framing:
             require(isinstance(target, Targets), "targets", target, "MaskTargets() or InstanceMasks()")
             require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
         self._transforms = [as_transform(step, "augment") for step in self.augment]
+        self._resizing: Resizing | None = None
+        for transform in self._transforms:
+            self._resizing = transform.evaluation_resizing(self._resizing)
         self._class_count = len(roidb.class_names) - 1
         self._with_whole_masks = InstanceMasks() in self.targets
         self.not_on_threads = reason_against_threads(self._transforms)
@@ -99,10 +102,7 @@ class Framing:
 
     def describe(self) -> dict[str, Json]:
         """What inference must repeat."""
-        resizing = None
-        for transform in self._transforms:
-            resizing = transform.evaluation_resizing(resizing)
-        scales, max_size = resizing or Resizing(self.scales, self.max_size)
+        scales, max_size = self._resizing or Resizing(self.scales, self.max_size)
         return described_settings(
             {
                 "class_names": self.roidb.class_names,
@@ -134,6 +134,10 @@ class Framing:
             seed = seeds.derive(item.seed, AUGMENT, number)
             context = Context(seed, item.epoch, class_count=self._class_count, with_masks=bool(self.targets))
             scene = apply(transform, scene, context)
+            if scene.is_sized and self._resizing is None:
+                raise ValueError(
+                    f"{transform!r} fixes the size, so it must say how to evaluate: define `evaluation_resizing`."
+                )
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
         scene = self._resized(scene, scale_draw)
         if flip_draw < self.flip:

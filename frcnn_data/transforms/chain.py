@@ -29,7 +29,13 @@ def reason_against_threads(transforms: Sequence[Transform]) -> str | None:
 
 
 def apply(transform: Transform, scene: Scene, context: Context) -> Scene:
-    result = transform(scene, context)
+    """One step, which any error about its settings or its result names."""
+    try:
+        result = transform(scene, context)
+    except ValueError as error:
+        if type(error) is not ValueError or isinstance(transform, FunctionStep | TorchvisionStep):
+            raise
+        raise ValueError(f"{transform!r}: {error}") from error
     if not isinstance(result, Scene):
         raise ValueError(f"{type(transform).__name__} must return a Scene, not {type(result).__name__}.")
     return result

@@ -46,7 +46,7 @@ class Context:
 
 
 class Resizing(NamedTuple):
-    """A sampler's `scales` and `max_size`."""
+    """How evaluation is to resize: a sampler's `scales`, or none to keep the size, and its `max_size`."""
 
     scales: tuple[int, ...]
     max_size: int | None
@@ -78,7 +78,10 @@ class Transform(ABC):
         """The scene after this step. It must depend on nothing but its arguments and the step's own settings."""
 
     def evaluation_resizing(self, before: Resizing | None) -> Resizing | None:
-        """For a step that fixes the size: how `like=` is to resize. `before` is what earlier steps said, if any did."""
+        """How `like=` is to resize, so that objects come at the scale that training sees.
+
+        A step that calls `scene.sized()` must override it. `before` is what earlier steps said, if any did.
+        """
         return before
 
 

@@ -105,7 +105,13 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
 
     def replace(self, **changes: Any) -> Self:
         """With other attributes, as in `scene.replace(objects=scene.objects.select(rows))`."""
-        return replace(self, **changes)
+        scene = replace(self, **changes)
+        for old, new in ((self.objects, scene.objects), (self.proposals, scene.proposals)):
+            if new is old:
+                continue
+            if (new.width, new.height) != (scene.width, scene.height) or new.moves not in (None, old.moves):
+                raise ValueError(f"{new!r} belong to another scene than {self!r}. Select from this scene's own.")
+        return scene
 
     def reframe(self, step: Warp, width: Number, height: Number, looks_beyond: bool = False, **changes: Any) -> Self:
         """What the other methods come down to. `step` leads from the new frame back to this one.
@@ -183,7 +189,10 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
 
     def overlay(self, other: "Scene") -> Self:
         """Put a scene of the same size on top, and join their labels. Place it first by `crop` with `fill=None`."""
-        return self.replace(
+        fits = (other.width, other.height) == (self.width, self.height)
+        require(fits, "The scene to overlay", other, f"{self.width}x{self.height}: place it by `crop` with `fill=None`")
+        return replace(
+            self,
             layers=(*self.layers, *other.layers),
             objects=Objects.concatenate([self.objects, other.objects]),
             proposals=Proposals.concatenate([self.proposals, other.proposals]),
@@ -214,7 +223,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         return self.resize(*rounded_size(width * self.zoom, height * self.zoom)).replace(zoom=1.0, stretch=1.0)
 
     def sized(self) -> Self:
-        """End a step that fixes the size, once it has heeded `zoom` and `stretch`."""
+        """End a step that fixes the size. It drops `zoom` and `stretch`, so heed them first, as `zoomed` does."""
         return self.replace(is_sized=True, zoom=1.0, stretch=1.0)
 
     def tidied(self) -> Self:

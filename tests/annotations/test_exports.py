@@ -189,3 +189,9 @@ def test_lvis_with_stand_ins_for_its_pictures(real, tmp_path):
         write(tmp_path / "val2017" / image["coco_url"].rpartition("/")[2], b"stand-in")
     roidb = fd.build_roidb(path, tmp_path / "val2017", masks=True, out=tmp_path / "store")
     assert (len(roidb), roidb.object_counts.sum()) == (100, len(dataset["annotations"]))
+
+
+def test_a_run_length_mask_may_have_its_numbers_as_text(build):
+    as_text = {key: list(map(str, numbers)) for key, numbers in SQUARE.items()}
+    roidb = build(coco_of({"bbox": [10, 10, 20, 20], "segmentation": as_text}), masks=True)
+    assert unresized(roidb, targets=fd.InstanceMasks()).gt_masks[0].sum() == 400

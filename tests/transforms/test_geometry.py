@@ -12,6 +12,7 @@ from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
 import frcnn_data as fd
+from frcnn_data.cli.main import main
 from frcnn_data.images.image import Decoded
 
 BOX = [20, 10, 50, 30]
@@ -299,3 +300,43 @@ def test_a_config_names_a_users_step_and_image_sampler(sources, tmp_path):
     same = fd.ImageSampler(train.sampler.roidb, train=True, augment=[Border(9), fd.Affine((1, 2))])
     assert train.sampler.fingerprint == same.fingerprint
     assert type(next(iter(val))) is fd.ImageBatch
+
+
+def test_a_step_that_fixes_the_size_must_say_how_to_evaluate(noise):
+    class Square(fd.Transform):
+        def __call__(self, scene, context):
+            return scene.resize(9, 9).sized()
+
+    with pytest.raises(ValueError, match="Square.*evaluation_resizing"):
+        unresized(noise, augment=Square())
+
+
+@pytest.mark.parametrize("move", [fd.Flip(1), fd.CenterCrop(50)])
+def test_labels_of_an_earlier_scene_are_refused(noise, move):
+    scene = noise.scene(0)
+    moved = move(scene, fd.Context(0))
+    for stale in ({"objects": scene.objects.select([0])}, {"proposals": scene.proposals}):
+        with pytest.raises(ValueError, match="another scene"):
+            moved.replace(**stale)
+    new = fd.Objects.of([[1, 2, 3, 4]], 1, moved.width, moved.height)
+    assert moved.replace(objects=new).objects.boxes.tolist() == [[1, 2, 3, 4]]
+
+
+def test_an_object_that_a_step_ignores_is_not_trained_on(roidb):
+    class IgnoreFirst(fd.Transform):
+        def __call__(self, scene, context):
+            return scene.replace(objects=scene.objects.ignoring([0]))
+
+    assert unresized(roidb, augment=IgnoreFirst()).gt_labels[0].tolist() == [2, 3]
+
+
+def test_the_command_imports_a_users_step_and_names_it_in_errors(sources, tmp_path, monkeypatch, capsys):
+    code = "import dataclasses, frcnn_data as fd\n@dataclasses.dataclass\nclass Tiny(fd.Transform):\n    side: int\n"
+    write(tmp_path / "own_steps.py", code + "    def __call__(self, scene, _): return scene.resize(self.side, 9)")
+    monkeypatch.chdir(tmp_path)
+    words = ["show", "--batches=1", f"--annotations={sources['annotations']}", "sampler.type=ImageSampler"]
+    assert main([*words, "sampler.augment={type: Tiny, side: 0}"]) != 0
+    assert "--import" in capsys.readouterr().err
+    assert main([*words, "sampler.augment={type: Tiny, side: 0}", "--import=own_steps"]) != 0
+    assert "Tiny(side=0)" in capsys.readouterr().err
+    assert main([*words, "sampler.augment={type: Tiny, side: 5}", "--import=own_steps"]) == 0
