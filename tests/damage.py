@@ -101,7 +101,7 @@ TARGETS = {
     "other images": (
         "pictures/a.png",
         [encoded(SMALL[:4], kind, exif=turned(3)) for kind in ("PNG", "TIFF", "PPM", "BMP")]
-        + [encoded(SMALL[:4, :, 0].astype(np.uint16), kind) for kind in ("PNG", "TIFF", "PPM")],
+        + [encoded(SMALL[:4, :, 0].astype(np.uint16), kind) for kind in ("PNG", "TIFF", "PPM", "JPEG2000")],
         as_image,
     ),
 }

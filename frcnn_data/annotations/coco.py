@@ -239,7 +239,8 @@ def _locate(images: list[_Image], reading: Reading) -> tuple[str, Located]:
         raise DataError(f"{reading.name} (image {images[files.index('')].id!r}) has no file_name.")
     subset = "" if isinstance(reading.source.annotations, bytes) else stem(reading.path)
     subset = re.sub(r"^(instances|person_keypoints)_", "", subset)
-    split = split_named(re.split(r"[\W_]", subset))
+    beside = os.path.basename(os.path.dirname(reading.path)) if subset else ""
+    split = split_named([beside, subset, *re.split(r"[\W_]", subset)])
     root = _picture_folder(files, subset, reading)
     located = find_images(files, root, reading, split=split)
     rows = [row for row in located.missing if _other_names([images[row]]) != [files[row]]]

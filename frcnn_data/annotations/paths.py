@@ -1,8 +1,8 @@
 """The one rule by which a listed name leads to a file, for every reader.
 
 A name may lose leading folders or gain some, as a whole set does when it moves, and its case may differ. Only
-another machine's path may do both. The names of one listed folder move together, so a picture that is missing
-from `val/` is never taken from `train/`.
+another machine's path may do both, and never by trading a folder for its sibling. The names of one listed folder
+move together, so a picture that is missing from `val/` is never taken from `train/`.
 """
 
 import posixpath
@@ -11,13 +11,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from string import digits
 from typing import NamedTuple
 
 from ..core.files import folded
 
 Parts = tuple[str, ...]  # a folder's names, folded
 
-_SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?[-_ ]?\d*")
+_SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "eval", "holdout"), "val")
+# What a folder's name may hold without saying which pictures are in it.
+_FILLER = re.compile(r"jpeg|images?|imgs?|pic(?:ture)?s|photos|frames|data|set|split|obj|[\W_]")
+_CLEAR_MAJORITY = 10  # times as many names in one folder as in others show which was meant
 _HERE = "."  # leads the parts of a relative name
 
 
@@ -56,9 +61,19 @@ def is_foreign(name: str) -> bool:
 
 
 def split_named(words: Iterable[str]) -> str | None:
-    """The last of `words` that is a split's name, as `train`, `val` or `test`. `valid` and `val2017` are `val`."""
-    splits = [found[1] for word in words if (found := _SPLIT.fullmatch(word.casefold()))]
+    """The last of `words` that is a split's name, as `train`, `val` or `test`. `valid_images2` is `val`."""
+    bare = (_FILLER.sub("", word.casefold()).rstrip(digits) for word in words)
+    splits = [_SPLITS[word] for word in bare if word in _SPLITS]
     return splits[-1] if splits else None
+
+
+def _are_siblings(listed: Parts, found: Parts) -> bool:
+    """Whether two folders look like neighbours, such as `cam1` and `cam2`, rather than one that was renamed."""
+    if len(listed) < 2 or len(found) < 2 or not _FILLER.sub("", found[-1]):
+        return False
+    if split_named(listed[-1:]) and split_named(listed[-1:]) == split_named(found[-1:]):
+        return False
+    return listed[-2] in (found[-2], "..") or listed[-1].rstrip(digits) == found[-1].rstrip(digits)
 
 
 def _parts(folder: str) -> Parts:
@@ -133,10 +148,13 @@ def _gained(holders: dict[str, list[_Folder]], names: set[str]) -> tuple[dict[st
         return is_mostly_listed or split_named(folder.parts[-2:]) == split_named(main.parts[-2:])
 
     trusted = set(filter(belongs, counts))
+    others = [folder for folder in counts if folder not in trusted]
+    if _CLEAR_MAJORITY * sum(counts[folder] for folder in others) > counts[main]:
+        return {}, f"the listed names lie partly in {main.path} and partly in {others[0].path}, so `images` must choose"
     return {name: folders for name, folders in held.items() if folders[0] in trusted}, ""
 
 
-def _move_of(parts: Parts, names: set[str], index: _Index, may_do_both: bool, split: str | None) -> _Move:
+def _move_of(parts: Parts, names: set[str], index: _Index, are_foreign: bool, split: str | None) -> _Move:
     tail = index.longest_tail(parts[1:])
     lost = parts[: len(parts) - len(tail)]
     named = None if split_named(tail) else split_named(lost[-2:])
@@ -144,9 +162,15 @@ def _move_of(parts: Parts, names: set[str], index: _Index, may_do_both: bool, sp
     # A folder of the listed name is the one that was meant, even if it has none of the files.
     if any(name in level for name in names) or (tail and level):
         return _Move(lost, level)
-    if len(lost) > 1 and not may_do_both:
+    does_both = len(lost) > 1 and not are_foreign
+    if does_both and parts[0] == _HERE:
         return _Move(lost, {})
-    return _Move(lost, *_gained(index.holders(tail, None if split_named(tail) else named or split, True), names))
+    split = None if split_named(tail) else named or split
+    held, hint = _gained(index.holders(tail, split, gaining=True), names)
+    for (folder,) in held.values() if does_both else ():
+        if _are_siblings(lost, folder.parts[: len(folder.parts) - len(tail)]):
+            return _Move(lost, {}, f"if its namesake in {folder.path} is meant, give that folder as `images`")
+    return _Move(lost, held, hint)
 
 
 def _shared_length(name: str, file: str) -> tuple[int, bool]:
@@ -193,7 +217,7 @@ def match_paths(
     moves = {}
     for folder, names in by_folder.items():
         parts = ("/" if is_foreign(folder) else _HERE, *_parts(folder))
-        moves[folder] = _move_of(parts, set(map(_name, names)), index, are_foreign or parts[0] != _HERE, split)
+        moves[folder] = _move_of(parts, set(map(_name, names)), index, are_foreign, split)
     # If `a/train` became `train`, then `a/val` became `val`, and nothing else.
     established = {
         move.lost for folder, move in moves.items() if any(_name(name) in move.holders for name in by_folder[folder])

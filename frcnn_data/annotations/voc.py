@@ -18,7 +18,7 @@ from ..images.header import SUFFIXES
 from . import mistakes, voc_xml
 from .classes import number_by_name
 from .locate import Located, missing_message, slashed, usable_images
-from .paths import Match, match_paths, tidy
+from .paths import Match, match_paths, split_named, tidy
 from .reading import MAX_LABEL_FILE_BYTES, Reading, choose_split
 from .table import Annotations, ObjectRows, sizes_of
 
@@ -68,7 +68,7 @@ def _split_ids(top: str, known: dict[str, str], reading: Reading) -> list[str]:
     for line in filter(None, map(str.strip, text_of(reading.watch.read(path), path).splitlines())):
         name = tidy(line)
         # A class's own list has a flag after each id, and some tools list the pictures' names.
-        spellings = name, name.split()[0], posixpath.splitext(name)[0]
+        spellings = name, re.sub(r"\s+(-1|0|1)$", "", name), posixpath.splitext(name)[0]
         if id := next((id_of[spelling] for spelling in spellings if spelling in id_of), None):
             ids[id] = None
         else:
@@ -76,8 +76,9 @@ def _split_ids(top: str, known: dict[str, str], reading: Reading) -> list[str]:
     return list(ids)
 
 
-def _locate(names: list[str], every_name: list[str], root: str, reading: Reading) -> Located:
+def _locate(names: list[str], every_name: list[str], layout: _Layout, reading: Reading) -> Located:
     """The XML file's own name finds its picture, because the `filename` tag is often wrong."""
+    root = layout.images
     pictures = reading.watch.walk(root, SUFFIXES)
     stems = [posixpath.splitext(picture)[0] for picture in pictures]
     rows_of = defaultdict(list)
@@ -87,7 +88,8 @@ def _locate(names: list[str], every_name: list[str], root: str, reading: Reading
     if not all(name in rows_of for name in names):
         twin = {name: _TWIN_FOLDER.sub("images", name) for name in every_name}
         prefix = _TWIN_FOLDER.sub("images", slashed(os.path.join(root, "")))
-        found = match_paths(twin.values(), [prefix + _TWIN_FOLDER.sub("images", name) for name in stems], [prefix])
+        files = [prefix + _TWIN_FOLDER.sub("images", name) for name in stems]
+        found = match_paths(twin.values(), files, [prefix], split=split_named(slashed(layout.xml).split("/")[-2:]))
         matches = {name: found[twin[name]] for name in names}
 
     located = Located([], {})
@@ -162,7 +164,7 @@ def read(reading: Reading) -> Annotations:
     objects.boxes -= base * np.hstack([~is_swapped, is_swapped])
     objects.apply_angles()
 
-    located = _locate([known[id][:-4] for id in ids], [file[:-4] for file in known.values()], layout.images, reading)
+    located = _locate([known[id][:-4] for id in ids], [file[:-4] for file in known.values()], layout, reading)
     sizes = np.concatenate([chunk.sizes for chunk in chunks])
     table = Annotations([reading.name], [layout.images], list(ids), located.files, sizes, class_names, None, objects)
     table = usable_images(table, located.missing, reading)

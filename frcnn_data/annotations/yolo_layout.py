@@ -1,6 +1,7 @@
 """Where a YOLO dataset keeps its class names, pictures and labels. Each tool has its own way."""
 
 import os
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -82,6 +83,13 @@ def _names_in_file(path: str, reading: Reading) -> dict[int, str]:
     return dict(enumerate(lines))
 
 
+def _name_file(folder: str, reading: Reading) -> str | None:
+    """labelImg and Roboflow's darknet export put it among a split's labels."""
+    usual = next(filter(None, (reading.watch.find(folder, name) for name in _NAME_FILES)), None)
+    deeper = [] if usual else reading.watch.walk(folder, ["classes.txt", "_darknet.labels"])
+    return os.path.join(folder, deeper[0]) if deeper else usual
+
+
 def _class_count(text: Yaml, source: str) -> int:
     if not (isinstance(text, str) and re.fullmatch(r"[0-9]{1,9}", text) and 0 < int(text) <= MAX_CLASSES):
         raise DataError(f"{source}: the number of classes must be from 1 to {MAX_CLASSES:,}, not {brief(text)}.")
@@ -93,7 +101,7 @@ def _names(settings: dict[str, Yaml], folder: str, reading: Reading) -> dict[int
     if isinstance(names, str) and (file := _find_entry(tidy(names), [folder], reading)) and os.path.isfile(file):
         return _names_in_file(file, reading)
     if names is None:
-        if file := next(filter(None, (reading.watch.find(folder, name) for name in _NAME_FILES)), None):
+        if file := _name_file(folder, reading):
             return _names_in_file(file, reading)
         count = settings.get("nc") or settings.get("classes")
         return {id: str(id) for id in range(_class_count(count, reading.name))} if count else None
@@ -128,7 +136,13 @@ def _splits_on_disk(folder: str, reading: Reading) -> dict[str, list[str]]:
             if reading.watch.find(folder, entry):
                 splits[split] = [entry]
                 break
-    return splits
+    if splits:
+        return splits
+    for parent in {file.rpartition("/")[0] for file in reading.watch.walk(folder, SUFFIXES)}:  # such as `train2017`
+        parts = parent.split("/")[:2]
+        if named := [depth for depth, part in enumerate(parts) if split_named([part])]:
+            splits[parts[named[0]]] = ["/".join(parts[: named[0] + 1])]
+    return dict(sorted(splits.items()))
 
 
 def _keypoint_numbers(shape: Yaml, source: str) -> int | None:
@@ -140,12 +154,20 @@ def _keypoint_numbers(shape: Yaml, source: str) -> int | None:
     raise DataError(f"{source}: kpt_shape must be the number of keypoints, then 2 or 3, not {brief(shape)}.")
 
 
+def _only_description(folder: str, reading: Reading) -> str | None:
+    """A YAML file of any name, if no other there has class names. Training configs often lie beside it."""
+    paths = (os.path.join(folder, name) for name in reading.watch.files_in(folder, [".yaml", ".yml"]))
+    described = [path for path in paths if re.search(rb"(?m)^(\xef\xbb\xbf)?names *:", reading.watch.read(path))]
+    return described[0] if len(described) == 1 else None
+
+
 def describe(reading: Reading) -> Description:
     file: str | None = reading.path
     folder = os.path.dirname(reading.path)
     if os.path.isdir(reading.path):
         folder = reading.path
         file = next(filter(None, (reading.watch.find(folder, name) for name in _DESCRIPTIONS)), None)
+        file = file or _only_description(folder, reading)
     settings = _settings(file, reading) if file else {}
     base = settings.get("path")
     return Description(
@@ -170,6 +192,15 @@ def _place_as_described(entry: str, description: Description, reading: Reading) 
     return found or (watch.find(description.folder, "..", entry) if entry.endswith(".txt") else None)
 
 
+def _own_place(entry: str, description: Description, reading: Reading) -> str | None:
+    """An entry that has to lose folders to be found never lands on another split's pictures."""
+    place = _place_as_described(entry, description, reading)
+    if place is None or any(reading.watch.find(top, entry) for top in (description.base, description.folder)):
+        return place
+    others = {other for entries in description.splits.values() for other in entries} - {entry}
+    return None if any(_place_as_described(other, description, reading) == place for other in others) else place
+
+
 def _place_in_images(entry: str, images: str, is_described: bool, reading: Reading) -> str | None:
     """`images` may be where the dataset's folders are now, or be the split's own picture folder."""
     if found := _find_entry(entry, [images], reading):
@@ -191,15 +222,15 @@ def _entries(description: Description, reading: Reading) -> list[str]:
     return splits[choose_split(usual if usual and reading.source.split is None else list(splits), reading)]
 
 
-def _listed_pictures(file: str, description: Description, reading: Reading) -> Iterator[tuple[str, str | None]]:
-    """The path of each picture that a text file lists, and why it is missing, if it is."""
+def _listed_pictures(file: str, description: Description, reading: Reading) -> Iterator[tuple[str, str, str | None]]:
+    """For each line of a list: the line, its picture's path, and why that is missing, if it is."""
     beside = os.path.dirname(file)
     tops = map(os.path.normpath, (description.base, description.folder))
     root = reading.source.images or next((top for top in tops if f"{beside}{os.sep}".startswith(top + os.sep)), beside)
     lines = list(filter(None, _lines(file, reading)))
     located = find_images(lines, root, reading, beside=beside, split=split_named([stem(slashed(file))]))
     for row, name in enumerate(located.files):
-        yield slashed(os.path.normpath(os.path.join(root, name))), located.missing.get(row)
+        yield lines[row], slashed(os.path.normpath(os.path.join(root, name))), located.missing.get(row)
 
 
 def find_pictures(description: Description, reading: Reading) -> Pictures:
@@ -218,7 +249,7 @@ def find_pictures(description: Description, reading: Reading) -> Pictures:
         label_folders[slashed(folder)] = slashed(os.path.join(description.folder, "labels"))
         add_folder(folder)
     for entry in entries:
-        described = _place_as_described(entry, description, reading)
+        described = _own_place(entry, description, reading)
         place = (images and _place_in_images(entry, images, described is not None, reading)) or described
         if place is None:
             where = os.path.normpath(os.path.join(images or description.base, entry))
@@ -228,8 +259,11 @@ def find_pictures(description: Description, reading: Reading) -> Pictures:
             stayed = slashed(os.path.normpath(described or os.path.join(description.folder, entry)))
             label_folders[slashed(place)] = _twin_folder(f"{stayed}/")[:-1]
             continue
-        for path, problem in _listed_pictures(place, description, reading):
+        for line, path, problem in _listed_pictures(place, description, reading):
             problems.setdefault(path, problem)
+            if images and (folder := path.rpartition("/")[0]) not in label_folders:
+                listed = _twin_folder(f"/{posixpath.dirname(tidy(line))}/").strip("/")
+                label_folders[folder] = slashed(_find_entry(listed, [description.folder], reading) or folder)
     missing = {row: problem for row, problem in enumerate(problems.values()) if problem}
     return Pictures(Located(list(problems), missing), label_folders)
 
@@ -243,9 +277,10 @@ def _twin_folder(folder: str) -> str:
 def _label_folders(folder: str, pictures: Pictures) -> list[str]:
     """Where the labels of the pictures in `folder` may be, likeliest first."""
     folders = [_twin_folder(f"{folder}/"), f"{folder}/"]
-    for moved, stayed in pictures.label_folders.items():
-        if f"{folder}/".startswith(f"{moved}/"):
-            folders.append(f"{stayed}{folder.removeprefix(moved)}/")
+    parts = folder.split("/")
+    for depth in range(len(parts), 0, -1):
+        if stayed := pictures.label_folders.get("/".join(parts[:depth])):
+            folders.append("/".join([stayed, *parts[depth:], ""]))
     return list(dict.fromkeys(folders))
 
 

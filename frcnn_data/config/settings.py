@@ -50,7 +50,7 @@ class Holdout:
 
     fraction: float
     seed: int = 0
-    by: SplitBy = "id"
+    by: SplitBy = "name"
 
 
 @dataclass(frozen=True)
@@ -161,19 +161,11 @@ class _Reader:
         require("train" in data, "train", self._sections["train"], _SAYS_WHERE)
         if "val" in data:
             train, val = data["train"].arguments, data["val"].arguments
-            classes = val.get("classes")
-            require(
-                classes in (None, train.get("classes")),
-                "val.classes",
-                classes,
-                "left out, as validation takes training's",
-            )
-            require(
-                self._is_labelled or val["out"] != train["out"],
-                "val.out",
-                val.get("out"),
-                "another folder than train.out",
-            )
+            for key in ("classes",) if self._is_labelled else ("classes", "levels"):
+                is_shared = val.get(key) in (None, train.get(key))
+                require(is_shared, f"val.{key}", val.get(key), "left out, as validation takes training's")
+            is_apart = self._is_labelled or val["out"] != train["out"]
+            require(is_apart, "val.out", val.get("out"), "another folder than train.out")
         return data
 
     def _holdout(self, has_val: bool) -> Holdout | None:

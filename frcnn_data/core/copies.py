@@ -12,11 +12,11 @@ import numpy as np
 from . import seeds
 from .arrays import Flags, Indices
 from .errors import DataError
-from .files import read_with_status
+from .files import read_with_status, stem
 from .watch import digest_of, file_digest
 from .work import progress, spans, thread_map
 
-SplitBy = Literal["id", "position"]
+SplitBy = Literal["name", "position"]
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[^/]+$")
 _HEAD_BYTES = 4096
@@ -85,12 +85,24 @@ def groups_of(copies: Copies, count: int) -> Indices:
     return np.array([root(row) for row in range(count)], np.int64)
 
 
-def split_by_name(names: Sequence[str], groups: Indices, ratio: float, seed: int, source: str) -> Flags:
+def _lasting_names(files: Sequence[str]) -> list[str]:
+    """Names that outlast a move or a new export, which may renumber ids: stems, and paths only for later namesakes."""
+    names = [""] * len(files)
+    seen = set()
+    for row in sorted(range(len(files)), key=files.__getitem__):
+        name = stem(files[row]).partition(".rf.")[0]
+        names[row] = files[row] if name in seen else name
+        seen.add(name)
+    return names
+
+
+def split_by_name(files: Sequence[str], groups: Indices, ratio: float, seed: int, source: str) -> Flags:
     """Which images make up `floor(ratio * n)` of them, or as near as whole `groups` allow.
 
     Groups are ranked by a hash of the seed and their smallest name, so adding or removing an image moves only
     a few others, at the boundary.
     """
+    names = _lasting_names(files)
     wanted = seeds.share(ratio, len(names))
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     smallest: dict[int, str] = {}

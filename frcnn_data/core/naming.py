@@ -28,18 +28,25 @@ def name_of(value: object) -> str:
     return type(value).__name__ if text == object.__repr__(value) else re.sub(r" at 0x\w+|\s+", "", text)
 
 
-def _is_numeric(value: object) -> bool:
-    return all(map(_is_numeric, value)) if isinstance(value, tuple) else isinstance(value, int | float)
+def _is_setting(value: object) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_setting, value))
+    return isinstance(value, int | float | np.number) or callable(value)
 
 
-def _captured_numbers(function: object) -> dict[str, object]:
-    """What a closure such as `make_blur(radius=3)` was made with. Its other variables may change as it runs."""
-    captured = {}
-    if inspect.isfunction(function):
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not yet assigned
-                captured[name] = cell.cell_contents
-    return {name: value for name, value in captured.items() if _is_numeric(value)}
+def _captured_settings(function: object) -> dict[str, object]:
+    """The numbers and steps that a closure such as `make_blur(radius=3)` was made with.
+
+    Lists, dicts and arrays may change as it runs, and text is often one machine's path, so those do not count.
+    """
+    if not inspect.isfunction(function):
+        return {}
+    captured = {"defaults": tuple(filter(_is_setting, function.__defaults__ or ())) or None}
+    captured |= function.__kwdefaults__ or {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            captured[name] = cell.cell_contents
+    return {name: value for name, value in captured.items() if _is_setting(value)}
 
 
 def _state_of(value: object, depth: int) -> object:
@@ -47,7 +54,7 @@ def _state_of(value: object, depth: int) -> object:
     if inspect.ismethod(value):
         return _state_of(value.__self__, depth)
     if hasattr(value, "__qualname__"):
-        return _captured_numbers(value)
+        return _captured_settings(value)
     if hasattr(value, "__array__"):
         with suppress(TypeError, RuntimeError):  # a tensor that NumPy cannot view
             return digest_of([np.asarray(value)])

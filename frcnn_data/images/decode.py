@@ -71,12 +71,27 @@ def _by_pillow(data: bytes, header: Header, path: str, mode: str | None) -> Arra
     return pixels
 
 
+def _jpeg2000_samples(data: bytes, header: Header, path: str, bands: Bands | None) -> Samples:
+    """Pillow would keep only 8 bits of a colour."""
+    from imagecodecs import jpeg2k_decode
+
+    try:
+        values = np.atleast_3d(jpeg2k_decode(data, planar=False))
+    except (RuntimeError, ValueError) as error:
+        raise ImageError(f"{path} is a damaged or unsupported JPEG 2000 file: {error}.") from None
+    count = values.shape[2]
+    colours = count - 1 if count in (2, 4) else count
+    return Samples(values[..., choose_bands(count, colours, bands, path)], header.white)
+
+
 def read_samples(data: bytes, header: Header, path: str, bands: Bands | None) -> Samples:
-    """The values of a deep image or a plain TIFF, or the chosen `bands` of a PNG."""
+    """The values of a deep image or a plain TIFF, or the chosen `bands` of a PNG or JPEG 2000 file."""
     import cv2
 
     if header.format == PLAIN_TIFF:
         return tiff.read_samples(data, path, bands)
+    if header.format == "JPEG2000":
+        return _jpeg2000_samples(data, header, path, bands)
     if header.format != "PNG" and not data.startswith((b"P3", b"P6", b"P2", b"P5")):
         return Samples(_by_pillow(data, header, path, None))
     values = _by_opencv(data, header, path, cv2.IMREAD_UNCHANGED)
@@ -93,11 +108,16 @@ def _heic_pixels(data: bytes, path: str) -> Pixels:
         raise ImageError(f"{path} is a damaged HEIC file: {error}.") from None
 
 
+def _is_read_as_samples(header: Header, decoding: Decoding) -> bool:
+    may_have_more_bands = header.format in ("PNG", "JPEG2000")
+    return header.is_deep or header.format == PLAIN_TIFF or (decoding.bands is not None and may_have_more_bands)
+
+
 def _decode_whole(data: bytes, header: Header, path: str, decoding: Decoding) -> Pixels:
     """Any format at its full size, in the stored frame."""
     import cv2
 
-    if header.is_deep or header.format == PLAIN_TIFF or (decoding.bands and header.format == "PNG"):
+    if _is_read_as_samples(header, decoding):
         pixels = to_pixels(read_samples(data, header, path, decoding.bands), decoding.levels)
     elif header.format == "HEIC":
         pixels = _heic_pixels(data, path)
@@ -138,6 +158,9 @@ def _decode_stored(data: bytes, header: Header, path: str, decoding: Decoding, r
 def decode(data: bytes, header: Header, path: str, decoding: Decoding, shrink: float = 1) -> Picture:
     """The picture in the frame `decoding.exif`, with enough pixels to be made `shrink` times smaller."""
     picture = _decode_stored(data, header, path, decoding, reduction_for(header, shrink))
+    if decoding.bands and not _is_read_as_samples(header, decoding):
+        count = picture.pixels.shape[2]
+        picture = picture._replace(pixels=picture.pixels.take(choose_bands(count, count, decoding.bands, path), axis=2))
     if decoding.exif == "stored" or header.orientation == 1:
         return picture
     # Mirroring brings the last reduced pixel, which hangs over the edge, to the front.

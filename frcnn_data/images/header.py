@@ -30,6 +30,7 @@ _PNG = b"\x89PNG"
 _PNG_TAIL = 72 << 10  # room for the largest EXIF block
 _PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _PNM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\n\r]*+)++(\d{1,9}+)){3}")
+_JPEG2000_SIZE = re.compile(rb"\xff\x4f\xff\x51.{38}(.)", re.DOTALL)  # up to the first band's sign and depth
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _ORIENTATION = 274
 _OTHER_FORMATS = {
@@ -50,7 +51,7 @@ class Header(NamedTuple):
     orientation: int
     format: str  # Pillow's name for it; or HEIC, or one of the two below
     is_deep: bool = False  # whether its samples need levels
-    white: int | None = None  # the sample value that a PNM file says is white
+    white: int | None = None  # the sample value that the file says is white
 
     def size(self, exif: Exif) -> tuple[int, int]:
         """Width and height in that frame."""
@@ -132,6 +133,12 @@ def _pillow_header(data: bytes, path: str) -> Header:
     if stated := _PNM_HEADER.match(data):
         white = int(stated[1])
         return Header(width, height, 1, "PPM", is_deep=white > 255, white=None if white == 65535 else white)
+    if image.format == "JPEG2000" and (size := _JPEG2000_SIZE.search(data)):
+        is_signed, bits = size[1][0] >= 128, (size[1][0] & 127) + 1
+        white_level = None if is_signed or bits >= 16 else 2**bits - 1
+        return Header(
+            width, height, 1, "JPEG2000", is_deep=is_signed or bits > 8, white=white_level if bits > 8 else None
+        )
     is_deep = image.mode.startswith(("I", "F"))
     return Header(width, height, _orientation(image.info.get("exif", b"")), str(image.format), is_deep)
 

@@ -11,6 +11,7 @@ from ..core.errors import ImageError, require, require_int, require_range
 Levels = tuple[float, float]  # the sample values that become black and white
 Bands = tuple[int, int, int]  # which bands become red, green and blue, from 0
 
+_NO_VALUE = 1e30  # maps mark gaps with floats beyond this, which their no-data tag often rounds or leaves out
 _DEPTHS = (8, 10, 12, 14, 16)
 
 
@@ -66,7 +67,7 @@ def spread_of(samples: Samples) -> Spread | None:
     values = samples.values.ravel()
     is_whole = values.dtype.kind in "iu"
     if not is_whole:
-        values = values[np.isfinite(values)]
+        values = values[np.abs(values, dtype=float) < _NO_VALUE]
     if samples.no_data is not None:
         values = values[values != samples.no_data]
     if not values.size:

@@ -321,11 +321,12 @@ class RoiDB:
         """Every image of the store that this is a view of."""
         return RoiDB(self.columns)
 
-    def split(self, ratio: float, seed: int = 0, *, by: SplitBy = "id") -> tuple["RoiDB", "RoiDB"]:
+    def split(self, ratio: float, seed: int = 0, *, by: SplitBy = "name") -> tuple["RoiDB", "RoiDB"]:
         """A seeded `floor(ratio * n)` of the images, and the rest, each in their stored order.
 
         Copies of a file stay on one side, as do Roboflow's augmented copies, so the count may fall a little short.
-        Images are ranked by a hash of `seed` and their id, so nearly all keep their side when others come or go.
+        Images are ranked by a hash of `seed` and their file's name, so nearly all keep their side when others come or
+        go, or their ids change.
 
         `by="position"` shuffles positions instead, and heeds neither. It resumes a run that 0.1.0 split.
         """
@@ -334,8 +335,8 @@ class RoiDB:
             is_first = np.zeros(len(self), bool)
             is_first[seeds.permutation(seeds.checked(seed), len(self))[: seeds.share(ratio, len(self))]] = True
         else:
-            ids = [str(self.image_id(index)) for index in range(len(self))]
-            is_first = copies.split_by_name(ids, self._copy_groups()[self.rows], ratio, seed, str(self.path))
+            files = [self.columns.file(row) for row in self._selection]
+            is_first = copies.split_by_name(files, self._copy_groups()[self.rows], ratio, seed, str(self.path))
         return self[np.flatnonzero(is_first)], self[np.flatnonzero(~is_first)]
 
     def _copy_groups(self) -> Indices:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
 from ..core import stages
 from ..core.arrays import Boxes, Flags, Pixels
@@ -51,6 +52,17 @@ def _were_left(before: Boxes, after: Boxes, width: int, height: int) -> bool:
     return np.array_equal(before, after) and bool(is_off_centre.all(axis=1).any())
 
 
+def _are_reordered(before: Boxes, after: Boxes) -> bool:
+    # Sums come first, because they differ after nearly any move, and sorting rows is slow.
+    if np.array_equal(before, after) or not np.allclose(before.sum(0, float), after.sum(0, float), rtol=0, atol=1e-6):
+        return False
+    return sorted(map(bytes, before)) == sorted(map(bytes, after))
+
+
+def _corners(boxes: ArrayLike) -> Boxes:
+    return np.asarray(boxes, np.float32).reshape(-1, 4)
+
+
 class _Witness:
     """What a function was given, in just enough detail to tell afterwards what it forgot."""
 
@@ -76,36 +88,43 @@ class _Witness:
         masks = np.ascontiguousarray(sample.gt_masks)
         return self._masks_digest == xxhash.xxh3_64_intdigest(masks.reshape(-1).data)
 
-    def check_moves(self, sample: Sample, after: Scene, with_masks: bool) -> None:
-        scene, objects = self._scene, self._scene.objects
-        gt_boxes = np.asarray(sample.gt_boxes, np.float32).reshape(-1, 4)
-        if not _have_moved(objects.boxes[objects.kinds == OBJECT], gt_boxes, after.width, after.height):
-            return
-        if not self._has_image_moved(sample):
-            return  # only the labels were changed, as noise on boxes does
-        others = {
-            "proposals": (scene.proposals.boxes, sample.proposals),
-            "crowd_boxes": (objects.boxes[objects.kinds == CROWD], sample.crowd_boxes),
-            "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], sample.ignored_boxes),
+    def _boxes_before_and_after(self, sample: Sample) -> dict[str, tuple[Boxes, Boxes]]:
+        objects, proposals = self._scene.objects, self._scene.proposals
+        old, new = proposals.boxes, _corners(sample.proposals)
+        if len(new) < len(old):  # the index says which are left
+            rows = np.asarray(sample.proposal_index)
+            _, old_rows, new_rows = np.intersect1d(proposals.stored_rows, rows, return_indices=True)
+            old, new = old[old_rows], new[new_rows]
+        return {
+            "gt_boxes": (objects.boxes[objects.kinds == OBJECT], _corners(sample.gt_boxes)),
+            "proposals": (old, new),
+            "crowd_boxes": (objects.boxes[objects.kinds == CROWD], _corners(sample.crowd_boxes)),
+            "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], _corners(sample.ignored_boxes)),
         }
-        left = [name for name, (old, new) in others.items() if _were_left(old, new, scene.width, scene.height)]
+
+    def check_moves(self, sample: Sample, after: Scene, with_masks: bool) -> None:
+        fields = self._boxes_before_and_after(sample)
+        moved = next((name for name, pair in fields.items() if _have_moved(*pair, after.width, after.height)), None)
+        if moved is None or not self._has_image_moved(sample):
+            return  # at most the labels were changed, as noise on boxes does
+        left = [name for name, pair in fields.items() if _were_left(*pair, self._scene.width, self._scene.height)]
         if with_masks and self._were_masks_left(sample):
             left.append("gt_masks")
         if left:
-            fields = " and ".join(f"sample.{name}" for name in left)
-            raise ValueError(f"An augment function moved the image and gt_boxes, so it must move {fields} too.")
+            names = " and ".join(f"sample.{name}" for name in left)
+            raise ValueError(f"An augment function moved the image and {moved}, so it must move {names} too.")
 
-    def check_order(self, sample: Sample) -> None:
-        before = self._scene.proposals
-        if not np.array_equal(sample.proposal_index, before.stored_rows):
+    def check_order(self, sample: Sample, with_masks: bool) -> None:
+        objects, proposals = self._scene.objects, self._scene.proposals
+        is_index_left = np.array_equal(sample.proposal_index, proposals.stored_rows)
+        if is_index_left and _are_reordered(proposals.boxes, _corners(sample.proposals)):
+            changed, left = "proposals", "proposal_index"
+        elif with_masks and _are_reordered(objects.boxes[: objects.truth_count], _corners(sample.gt_boxes)):
+            changed, left = "gt_boxes", "gt_masks" if self._were_masks_left(sample) else ""
+        else:
             return
-        old, new = before.boxes, np.asarray(sample.proposals, np.float32).reshape(-1, 4)
-        # Sums come first, because they differ after nearly any move, and sorting rows is slow.
-        if np.array_equal(old, new) or not np.allclose(old.sum(0, float), new.sum(0, float), rtol=0, atol=1e-6):
-            return
-        # A mirror reorders a regular grid of proposals too, and rightly.
-        if sorted(map(bytes, old)) == sorted(map(bytes, new)) and not self._has_image_moved(sample):
-            raise ValueError("An augment function reordered sample.proposals, so it must reorder proposal_index too.")
+        if left and not self._has_image_moved(sample):  # a mirror reorders a regular grid too, and rightly
+            raise ValueError(f"An augment function reordered sample.{changed}, so it must reorder {left} too.")
 
 
 @dataclass(frozen=True)
@@ -125,7 +144,7 @@ class FunctionStep(Transform):
         if sample.image is not given:  # it is painted later, and the function may use its buffer again meanwhile
             sample.image = np.array(sample.image, order="C")
         after = scene_of(sample, scene, context)
-        witness.check_order(sample)
+        witness.check_order(sample, context.with_masks)
         witness.check_moves(sample, after, context.with_masks)
         stages.charge("augment")
         return after

@@ -17,6 +17,16 @@ def is_torchvision(step: object) -> bool:
     return any(kind.__module__.startswith("torchvision.transforms.v2") for kind in type(step).__mro__)
 
 
+def _last_format(pipeline: Any, before: Any) -> Any:
+    """The format in which a pipeline leaves boxes."""
+    from torchvision.transforms import v2
+
+    if isinstance(pipeline, v2.Compose):
+        for step in pipeline.transforms:
+            before = _last_format(step, before)
+    return pipeline.format if isinstance(pipeline, v2.ConvertBoundingBoxFormat) else before
+
+
 @cache
 def _unfiltered_masks() -> type:
     from torchvision import tv_tensors
@@ -63,7 +73,9 @@ class TorchvisionStep(Transform):
         image, target = self.pipeline(image, target)
 
         rows = target["labels"].numpy()
-        moved = convert_bounding_box_format(target["boxes"], new_format="XYXY").numpy()
+        is_pure = not isinstance(target["boxes"], tv_tensors.BoundingBoxes)  # after `ToPureTensor`
+        old_format = _last_format(self.pipeline, "XYXY") if is_pure else None
+        moved = convert_bounding_box_format(target["boxes"], old_format, new_format="XYXY").numpy()
         is_truth, is_proposal, is_crowd, is_ignored = (starts.searchsorted(rows, "right") == n for n in range(1, 5))
         return Sample(
             image=image.permute(1, 2, 0).numpy(),

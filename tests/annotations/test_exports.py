@@ -32,6 +32,27 @@ def laid_out(root, files):
         (FLAT | {"data.yaml": NAMES + "nc: 1"}, "data.yaml", {"images": "images"}),
         (FLAT | {"classes.txt": "cat\n", "notes.json": "{}"}, "", {}),
         (FLAT | {"classes.txt": "cat\n", "labels/a.txt": ROW.strip() + " 0.87"}, "", {}),
+        (FLAT | {"pets.yaml": NAMES + "train: images", "run.yaml": "lr: 1"}, "", {}),
+        (PAIR | {"labels/train/classes.txt": "cat"}, "", {}),
+        ({"train/a.png": None, "train/a.txt": ROW, "train/_darknet.labels": "cat"}, "", {}),
+        (
+            {"images/val2017/a.png": None, "labels/val2017/a.txt": ROW, "images/train2017/0.png": None}
+            | {"classes.txt": "cat"},
+            "",
+            {"split": "val"},
+        ),
+        (
+            {"pictures/a.png": None, "labels/train/a.txt": ROW, "train.txt": "data/images/train/a.png"}
+            | {"data.yaml": NAMES + "train: train.txt"},
+            "",
+            {"images": "pictures"},
+        ),
+        (
+            {"pictures/a.png": None, "obj_train_data/a.txt": ROW, "train.txt": "data/obj_train_data/a.png"}
+            | {"obj.names": "cat", "obj.data": "train = data/train.txt\nnames = data/obj.names"},
+            "",
+            {"images": "pictures"},
+        ),
         ({"a.png": None, "a.txt": ROW, "classes.txt": "cat"}, "", {}),
         (
             {"train/images/a.png": None, "train/labels/a.txt": ROW, "data.yaml": NAMES + "train: ../train/images"},

@@ -1,5 +1,6 @@
 """A listed name leads to its own picture or to none, whichever reader lists it."""
 
+import json
 import os
 
 import pytest
@@ -64,11 +65,48 @@ def test_a_set_that_has_moved_is_found(find, name, file):
         (["data/val/1.png", "data/val/2.png"], ["val/1.png", "2.png"]),
         (["/mnt/set/val/2.png"], ["train/2.png"]),
         (["1.png"], ["day/1.png", "night/1.png"]),
+        (["/home/someone/set/cam2/1.png"], ["cam1/1.png"]),
+        (["../day/1.png"], ["night/1.png"]),
+        (["/home/someone/set/day/1.png"], ["night/1.png"]),
+        (["/content/val_data/images/1.png"], ["train_data/images/1.png"]),
+        (["2.png", "4.png", "1.png"], ["train/1.png", "train/2.png", "train/3.png", "val/4.png", "val/5.png"]),
     ],
 )
 def test_a_name_never_crosses_into_a_sibling_folder(find, names, files):
-    with pytest.raises(fd.DataError, match=names[-1][-5:]):
+    with pytest.raises(fd.DataError, match=r"\.png"):
         find(names, files)
+
+
+def test_a_file_named_after_a_split_keeps_out_of_another_splits_folder(tmp_path):
+    blank(tmp_path / "train_images/1.png")
+    for path in ("val.json", "valid/labels.json"):
+        with pytest.raises(fd.DataError, match="missing"):
+            fd.build_roidb(
+                write(tmp_path / path, json.dumps(coco_listing(["1.png"]))), tmp_path, out=tmp_path / "store"
+            )
+    write(tmp_path / "xml/val/1.xml", XML.format("1.png"))
+    with pytest.raises(fd.DataError, match="missing"):
+        fd.build_roidb(tmp_path / "xml/val", tmp_path, out=tmp_path / "store")
+
+
+@pytest.mark.parametrize("entry", ["holdout/images", "night/images", "../other/images"])
+def test_a_missing_yolo_folder_never_becomes_trainings(tmp_path, entry):
+    blank(tmp_path / "set/images/1.png")
+    path = write(tmp_path / "set/data.yaml", f"train: images\nval: {entry}\nnames: [a]")
+    assert len(fd.build_roidb(path, split="train", out=tmp_path / "store")) == 1
+    with pytest.raises(fd.DataError, match="does not exist"):
+        fd.build_roidb(path, split="val", out=tmp_path / "store")
+
+
+def test_a_voc_list_may_have_spaces_suffixes_and_flags(tmp_path):
+    for name in ("img", "img 2", "img 3"):
+        write(tmp_path / f"set/Annotations/{name}.xml", XML.format(name))
+        blank(tmp_path / f"set/JPEGImages/{name}.png")
+    write(tmp_path / "set/ImageSets/Main/val.txt", "img 2.png\nimg 3 -1")
+    assert [r.image_id for r in fd.build_roidb(tmp_path / "set", split="val", out=tmp_path / "out")] == [
+        "img 2",
+        "img 3",
+    ]
 
 
 def test_frames_of_one_name_stay_with_their_own_video(find):

@@ -6,6 +6,7 @@ import struct
 import sys
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -56,6 +57,28 @@ def test_one_range_serves_the_whole_set_and_hot_pixels_do_not_widen_it(folder_of
 def test_signed_and_float_samples_use_their_span(folder_of, dtype, low, high):
     pixels = pixels_of(folder_of({"a.tif": tiff((low + RAMP * (high - low)).astype(dtype))}))
     assert np.abs(pixels[..., 0] - RAMP * 255).max() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "low", "high"), [("u2", 12, 0, 4095), ("u2", 16, 0, 4095), ("i2", 16, -999, 999)]
+)
+def test_deep_colour_jpeg_2000(folder_of, dtype, bits, low, high):
+    shares = np.dstack([RAMP, 1 - RAMP, RAMP**2])
+    samples = np.rint(low + shares * (high - low)).astype(dtype)
+    data = imagecodecs.jpeg2k_encode(samples, bitspersample=bits, codecformat="jp2", reversible=True, level=0)
+    assert np.abs(pixels_of(folder_of({"a.jp2": bytes(data)})) - shares * 255).max() < 1
+
+
+def test_a_maps_gaps_do_not_count_in_its_range(folder_of):
+    samples = RAMP.astype(np.float32)
+    samples[40:50] = np.finfo(np.float32).min
+    assert folder_of({"a.tif": tiff(samples, extratags=[(42113, "s", 0, "-3.40282e+38")])}).levels == (0, 1)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "TIFF", "JPEG2000"])
+def test_bands_applies_to_every_format(folder_of, format):
+    files = {"a.png": encoded(Image.new("RGB", (16, 16), (200, 100, 50)), format)}
+    np.testing.assert_allclose(pixels_of(folder_of(files, bands=(2, 1, 0)))[0, 0], [50, 100, 200], atol=2)
 
 
 def test_a_format_that_states_its_range_is_believed(folder_of):

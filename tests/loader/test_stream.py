@@ -76,6 +76,23 @@ def test_a_state_knows_the_settings_of_a_users_object(roidb):
         fd.Loader(fd.RoiSampler(roidb, augment=Dim(200))).load_state_dict(state)
 
 
+def wrapping(step):
+    return lambda sample, rng: step(sample, rng)
+
+
+@pytest.mark.parametrize(
+    "step_of",
+    [
+        lambda amount: wrapping(Dim(amount)),
+        lambda amount: lambda sample, rng, amount=amount: None,
+        lambda amount: (lambda number: lambda sample, rng: number)(np.float32(amount)),
+    ],
+)
+def test_a_state_knows_what_a_function_was_made_with(roidb, step_of):
+    one, same, other = (state_of(fd.RoiSampler(roidb, augment=step_of(amount))) for amount in (1, 1, 200))
+    assert one == same != other
+
+
 def test_a_set_in_a_partial_is_the_same_in_any_order(roidb):
     one, other = set(range(0, 24, 8)), set(range(16, -8, -8))
     assert list(one) != list(other)

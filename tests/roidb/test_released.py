@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from released import cases
 from support import ROOT
 
 import frcnn_data as fd
@@ -39,3 +40,9 @@ def test_format_1_generated_proposals(released):
     roidb = fd.build_roidb(images=released / "images", proposals=released / "generated", out=released / "new")
     assert roidb[0].proposals.tolist() == PROPOSALS
     assert fd.generate_proposals(roidb, lambda rgb: ([], []), name="fixed", out=released / "generated") == 0
+
+
+def test_a_seed_gives_the_batches_that_it_gave_in_the_first_release(roidb):
+    expected = json.loads((ROOT / "tests/released/1/batches.json").read_text())
+    for name, sampler in cases.samplers(roidb).items():
+        assert cases.summary(sampler) == pytest.approx(expected[name], rel=1e-4, abs=1e-4), name

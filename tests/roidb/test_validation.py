@@ -64,6 +64,15 @@ def test_images_keep_their_side_when_others_come_and_go(build, pictures):
     assert len(set(ids(train)) & set(ids(build(dataset).split(0.8)[1]))) <= 2
 
 
+def test_images_keep_their_side_when_ids_change(build, pictures, tmp_path):
+    dataset = pictures([f"first/{number}.png" for number in range(100)])
+    val = set(build(dataset).split(0.8)[1].paths)
+    renumbered = coco_listing([image["file_name"] for image in dataset["images"][::-1]])
+    assert set(build(renumbered).split(0.8)[1].paths) == val
+    blank(tmp_path / "images/second/0.png", colour="blue")
+    assert len(set(build(None).split(0.8)[1].paths) ^ val) <= 2
+
+
 def test_to_coco_scores_as_the_original_file(build, tmp_path):
     boxes = [[70, 10, 60, 30], [5, 5, 3, 3], [20, 50, 40, 40], [200, 200, 9, 9]]
     fields = [{"id": id, "bbox": box, "area": box[2] * box[3], "iscrowd": 0} for id, box in enumerate(boxes, 1)]

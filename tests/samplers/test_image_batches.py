@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import batches, blank, coco_listing
+from support import batches, blank, coco_listing, coco_of
 
 import frcnn_data as fd
 
@@ -35,3 +35,19 @@ def test_group_by_orientation_decides_whether_batches_mix(build, tmp_path, order
     sampler = fd.ImageSampler(roidb, train=True, keep_empty=True, order=order(group_by_orientation=is_grouped))
     mixed = sum(len({item.row % 2 for item in sampler.plan(0, 0, step)}) == 2 for step in range(20))
     assert mixed <= 1 if is_grouped else mixed > 5
+
+
+def test_images_with_only_tags_are_trained_on_and_labelled(build, tmp_path):
+    blank(tmp_path / "images/b.png")
+    sampler = fd.ImageSampler(build({"a.png": ["dog"], "b.png": ["cat", "dog"]}), train=True, scales=9)
+    (batch,) = batches(sampler)
+    assert dict(zip(batch.image_ids, batch.image_labels.tolist())) == {"a": [0, 1], "b": [1, 1]}
+
+
+def test_patches_come_from_objects_with_both_sides_of_five_and_scores_say_which(build):
+    def rectangle(x, y, width, height):
+        return {"bbox": [x, y, width, height], "segmentation": [[x, y, x + width, y + height]]}
+
+    roidb = build(coco_of(rectangle(0, 0, 90, 4), rectangle(40, 40, 20, 20)), masks=True)
+    (batch,) = batches(fd.PatchSampler(roidb, 40, 40, score_frequency=1))
+    assert sorted(zip(batch.objects, batch.labels[:, 0].tolist())) == [(-1, -1)] * 20 + [(1, 1)] * 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import NOISE, batches, blank, coco_of, encoded, peak_megabytes, unresized, write
+from support import NOISE, batches, blank, coco_of, contents, encoded, peak_megabytes, unresized, write
 from torchvision.transforms import v2
 
 import frcnn_data as fd
@@ -34,7 +34,7 @@ def mirror_but(forgotten):
     return mirror
 
 
-@pytest.mark.parametrize("forgotten", FIELDS[1:])
+@pytest.mark.parametrize("forgotten", FIELDS)
 def test_what_a_move_leaves_behind_is_named(labelled, forgotten):
     with pytest.raises(ValueError, match=f"must move sample.{forgotten} too"):
         unresized(labelled, augment=mirror_but(forgotten), targets=fd.InstanceMasks())
@@ -94,8 +94,9 @@ def test_masks_that_a_function_never_reads_cost_no_memory(build, tmp_path):
     assert peak_megabytes(lambda: batches(sampler)) < 60  # they would take 120
 
 
-def test_a_v2_pipeline_moves_proposals_and_may_change_the_box_format(labelled):
-    pipeline = v2.Compose([v2.RandomVerticalFlip(1), v2.ConvertBoundingBoxFormat("CXCYWH")])
+@pytest.mark.parametrize("last", [v2.Identity(), v2.ToPureTensor()])
+def test_a_v2_pipeline_moves_proposals_and_may_change_the_box_format(labelled, last):
+    pipeline = v2.Compose([v2.RandomVerticalFlip(1), v2.ConvertBoundingBoxFormat("CXCYWH"), last])
     batch = unresized(labelled, augment=pipeline)
     assert batch.gt_boxes[0].tolist() == [[20, 66, 50, 86]]
     assert batch.rois[:, 1:].tolist() == [[20, 66, 50, 86], [5, 71, 20, 91], [70, 36, 99, 46]]
@@ -108,3 +109,51 @@ def test_has_mask_is_false_for_an_object_without_one(build):
     assert 0 < is_first.sum() < len(is_first)
     assert batch.has_mask.equal(is_first)
     assert batch.mask_targets.flatten(1).any(1).equal(is_first)
+
+
+def test_proposals_that_are_filtered_but_not_moved_are_named(labelled):
+    def function(sample, rng):
+        mirror_but("proposals")(sample, rng)
+        sample.proposals, sample.proposal_index = sample.proposals[1:], sample.proposal_index[1:]
+
+    with pytest.raises(ValueError, match=r"must move sample\.proposals"):
+        unresized(labelled, augment=function, targets=fd.InstanceMasks())
+
+
+def test_objects_that_are_reordered_need_their_masks_to_be(roidb):
+    def alone(sample, rng):
+        sample.gt_boxes, sample.gt_labels = sample.gt_boxes[::-1], sample.gt_labels[::-1]
+
+    def together(sample, rng):
+        alone(sample, rng)
+        sample.gt_masks = sample.gt_masks[::-1]
+
+    with pytest.raises(ValueError, match="reorder gt_masks"):
+        unresized(roidb, augment=alone, targets=fd.InstanceMasks())
+    assert unresized(roidb, augment=together, targets=fd.InstanceMasks()).gt_labels[0].tolist() == [3, 2, 1]
+
+
+def test_a_function_that_does_nothing_changes_nothing(labelled):
+    before = [fd.Affine(30), fd.CenterCrop(90)]
+    plain, through = (
+        unresized(labelled, augment=steps, targets=fd.InstanceMasks())
+        for steps in (before, [*before, lambda sample, rng: None])
+    )
+    assert plain.gt_masks[0].any()
+    assert contents(plain)[0] == contents(through)[0]
+
+
+@pytest.mark.parametrize(("field", "values"), [("gt_labels", [2]), ("gt_labels", [0]), ("proposal_index", [0, 1, 3])])
+def test_labels_and_rows_that_do_not_exist_are_refused(labelled, field, values):
+    with pytest.raises(ValueError, match=field):
+        unresized(labelled, augment=lambda sample, rng: setattr(sample, field, values))
+
+
+def test_gray_images_take_functions_and_colour_steps():
+    def flatten(sample, rng):
+        sample.image = sample.image[..., 0] // 2
+
+    gray = fd.TensorData(np.full((1, 4, 5), 200, np.uint8), np.zeros(1))
+    levels = [gray.transform(flatten, fd.ColorJitter(0.5)).index([0], seed=seed)[0] for seed in range(200)]
+    assert levels[0].shape == (1, 1, 4, 5)
+    np.testing.assert_allclose([np.min(levels), np.max(levels)], [50, 150], atol=6)
