@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 import torch
+from pycocotools import mask
 from support import batches, blank, coco_listing, coco_of
 
 import frcnn_data as fd
@@ -51,3 +53,34 @@ def test_patches_come_from_objects_with_both_sides_of_five_and_scores_say_which(
     roidb = build(coco_of(rectangle(0, 0, 90, 4), rectangle(40, 40, 20, 20)), masks=True)
     (batch,) = batches(fd.PatchSampler(roidb, 40, 40, score_frequency=1))
     assert sorted(zip(batch.objects, batch.labels[:, 0].tolist())) == [(-1, -1)] * 20 + [(1, 1)] * 20
+
+
+def test_repeat_factors_are_met_on_average(build):
+    dataset = coco_listing(["a.png"] * 8)
+    dataset["categories"] += [{"id": 2, "name": "rarer"}, {"id": 3, "name": "rarest"}]
+    for row, category in ((0, 3), (1, 2), (2, 2)):
+        dataset["annotations"][row]["category_id"] = category
+    sampler = fd.ImageSampler(build(dataset), train=True, images_per_batch=1, order=fd.RepeatFactor(0.7))
+    rows = [sampler.plan(0, epoch, step)[0].row for epoch in range(400) for step in range(sampler.steps(0))]
+    factors = np.sqrt(0.7 * 8 / np.array([1, 2, 2, 5, 5, 5, 5, 5]))
+    np.testing.assert_allclose(np.bincount(rows) / 400, factors, atol=0.12)
+
+
+def test_a_predicted_mask_goes_back_to_the_original_pixels(build):
+    (batch,) = batches(fd.ImageSampler(build(coco_of([1, 1, 9, 9])), scales=50, flip=1))
+    chances = np.full((1, 1, 50, 50), 0.1)
+    chances[..., 5:15, 10:30] = 0.9
+    (result,) = batch.coco_results([{"boxes": [[10, 5, 30, 15]], "scores": [1], "labels": [1], "masks": chances}])
+    assert mask.toBbox(result["segmentation"]).tolist() == result["bbox"] == [40, 10, 40, 20]
+
+
+def test_predictions_under_a_slant_become_the_bounds_of_their_corners(build):
+    (batch,) = batches(fd.ImageSampler(build(coco_of([1, 1, 9, 9])), scales=None, augment=fd.Affine((30, 30))))
+    reach = 10 * np.cos(np.pi / 6) + 5 * 0.5, 10 * 0.5 + 5 * np.cos(np.pi / 6)
+    expected = [50 - reach[0], 50 - reach[1], 50 + reach[0], 50 + reach[1]]
+    np.testing.assert_allclose(batch.to_original([[40, 45, 60, 55]], 0), [expected], atol=1e-4)
+
+
+def test_delivered_counts_whole_batches_with_drop_last():
+    sampler = fd.ShuffledSampler(fd.TensorData(np.arange(7), np.arange(7)), 3, drop_last=True)
+    assert [batch.delivered for batch in batches(sampler)] == [3, 6]

@@ -1,5 +1,6 @@
 """Each step moves pixels, boxes, masks and proposals together, and by the amount that it says."""
 
+import io
 import math
 from dataclasses import dataclass
 
@@ -340,3 +341,21 @@ def test_the_command_imports_a_users_step_and_names_it_in_errors(sources, tmp_pa
     assert main([*words, "sampler.augment={type: Tiny, side: 0}", "--import=own_steps"]) != 0
     assert "Tiny(side=0)" in capsys.readouterr().err
     assert main([*words, "sampler.augment={type: Tiny, side: 5}", "--import=own_steps"]) == 0
+
+
+def test_relative_crop_holds_an_object_rather_than_a_crowd(build):
+    roidb = build(coco_of([80, 5, 10, 10], {"bbox": [5, 80, 10, 10], "iscrowd": 1}))
+    assert all(scene.tidied().objects.kinds.tolist() == [0] for scene in scenes(fd.RelativeCrop((0.2, 0.2)), roidb, 30))
+
+
+def test_a_v2_pipeline_moves_objects_that_have_no_proposals(build):
+    batch = unresized(build(coco_of([10, 20, 30, 40])), augment=v2.RandomHorizontalFlip(1))
+    assert batch.gt_boxes[0].tolist() == [[60, 20, 90, 60]]
+
+
+@pytest.mark.parametrize("size", [(128, 12), (16, 96)])
+def test_a_jpeg_that_shrinks_one_way_keeps_its_detail_the_other(build, tmp_path, size):
+    write(tmp_path / "images/a.png", data := encoded(NOISE))
+    scene = build(coco_of([1, 1, 9, 9], size=(128, 96))).scene(0).resize(*size)
+    expected = Image.open(io.BytesIO(data)).resize(size, Image.Resampling.BILINEAR)
+    assert np.abs(scene.render().astype(int) - expected).mean() < 1
