@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.arrays import Array
+from ..core.arrays import Array, Octets
 
 _SMALL = 1 << 17
 _ALIGNMENT = 64
@@ -18,12 +18,13 @@ class Recycler:
     """An `Allocate` whose memory comes back only once no array, view or tensor refers to it."""
 
     def __init__(self, most_idle: int) -> None:
-        self._idle: deque[Array] = deque(maxlen=most_idle)
+        self._idle: deque[Octets] = deque(maxlen=most_idle)
 
-    def _take(self, size: int) -> Array:
+    def _take(self, size: int) -> Octets:
         with suppress(IndexError):  # another thread took the last
             for _ in range(len(self._idle)):
-                if size <= len(raw := self._idle.pop()) <= 4 * size:  # the newest is likeliest to be in cache
+                raw = self._idle.pop()  # the newest is likeliest to be in cache
+                if size <= len(raw) <= 4 * size:
                     return raw
                 if not len(raw) < size <= 2 * len(raw):  # else the new buffer replaces it
                     self._idle.appendleft(raw)
@@ -42,7 +43,7 @@ class Recycler:
         return owner.reshape(shape)
 
 
-def _give_back(idle: "weakref.ref[deque[Array]]", raw: Array) -> None:
+def _give_back(idle: "weakref.ref[deque[Octets]]", raw: Octets) -> None:
     """Runs wherever the last reference dies, so it takes no lock."""
     if (queue := idle()) is not None:
         queue.append(raw)

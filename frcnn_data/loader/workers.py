@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..core import stages
 from .job import Job, Outcome, Position
@@ -23,7 +23,8 @@ class Stream(Protocol):
 
 
 def _make(job: Job, delivery: "Delivery", position: Position) -> Outcome:
-    batch, seconds, warnings, _ = job.run(position, allocate := delivery.allocator())
+    allocate = delivery.allocator()
+    batch, seconds, warnings, _ = job.run(position, allocate)
     sent = None if batch is None else delivery.send(batch, allocate)
     stages.charge("deliver")
     return Outcome(sent, seconds, warnings)
@@ -31,7 +32,9 @@ def _make(job: Job, delivery: "Delivery", position: Position) -> Outcome:
 
 class Inline:
     def __init__(self, job: Job, delivery: "Delivery", positions: Iterator[Position]) -> None:
-        self._job, self._delivery, self._positions = job, delivery, positions
+        self._job = job
+        self._delivery = delivery
+        self._positions = positions
 
     def take(self) -> Outcome:
         return _make(self._job, self._delivery, next(self._positions))
@@ -40,16 +43,18 @@ class Inline:
         pass
 
 
-Task = tuple[Position, SimpleQueue[Outcome]]
+class Task(NamedTuple):
+    position: Position
+    result: SimpleQueue[Outcome]
 
 
 def _work(job: Job, delivery: "Delivery", tasks: SimpleQueue[Task | None]) -> None:
     while (task := tasks.get()) is not None:
         try:
-            task[1].put(_make(job, delivery, task[0]))
+            task.result.put(_make(job, delivery, task.position))
         except BaseException as error:  # raised in the loop, at its own step
-            task[1].put(Outcome(None, {}, error=error))
-        del task
+            task.result.put(Outcome(None, {}, error=error))
+        del task  # or an idle worker would keep its last batch alive
 
 
 class Threads:
@@ -71,7 +76,7 @@ class Threads:
     def _order_next(self) -> None:
         if (position := next(self._positions, None)) is not None:
             self._results.append(SimpleQueue())
-            self._tasks.put((position, self._results[-1]))
+            self._tasks.put(Task(position, self._results[-1]))
 
     def take(self) -> Outcome:
         outcome = self._results[0].get()

@@ -64,6 +64,9 @@ def settings():
     roidb = fd.build_roidb(*coco100("val"), masks=True, out=scratch("coco100-val"))
     report("default", default := fd.RoiSampler(roidb))
     report("ProposalSampler", fd.ProposalSampler(roidb))
+    report("ImageSampler", fd.ImageSampler(roidb))
+    report("Affine, without a turn", fd.RoiSampler(roidb, augment=fd.Affine(translate=0.1, scale=(0.5, 1.5))))
+    report("Affine, with a turn", fd.RoiSampler(roidb, augment=fd.Affine(10, translate=0.1, scale=(0.5, 1.5))))
     report("every candidate", fd.RoiSampler(roidb, rois_per_image=None))
     report("a function that does nothing", fd.RoiSampler(roidb, augment=lambda sample, rng: None))
     for key, choices in {
