@@ -32,7 +32,10 @@ class Warp(msgspec.Struct, frozen=True, gc=False):
         """From a 2 x 3 or 3 x 3 matrix that takes a point (x, y, 1) to its place in the result, as OpenCV's do."""
         rows = np.asarray(matrix, np.float64)
         is_affine = rows.shape == (2, 3) or (rows.shape == (3, 3) and np.allclose(rows[2], (0, 0, 1)))
-        if not (is_affine and np.isfinite(rows).all() and rows[0, 0] * rows[1, 1] != rows[0, 1] * rows[1, 0]):
+        is_usable = (
+            is_affine and np.abs(rows).max() < 1e12 and abs(rows[0, 0] * rows[1, 1] - rows[0, 1] * rows[1, 0]) > 1e-10
+        )
+        if not is_usable:
             raise ValueError(f"matrix must be an affine 2 x 3 or 3 x 3 matrix with an inverse, not {rows.tolist()}.")
         rows = np.where(np.abs(rows) < 1e-12, 0.0, rows)  # the sine of a half turn is not quite 0
         (x_step, x_skew, x), (y_skew, y_step, y) = rows[:2].tolist()

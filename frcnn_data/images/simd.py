@@ -1,6 +1,6 @@
 """Loads and stores that numba cannot express, for the pixel kernel. They check no bounds.
 
-They are compiled into `resample.py`'s cached kernels, so after changing one, save that file too.
+They are compiled into the cached kernels of `resample.py` and `slant.py`, so after changing one, save those too.
 """
 
 from collections.abc import Callable, Sequence

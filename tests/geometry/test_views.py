@@ -86,3 +86,24 @@ def test_run_lengths_must_add_up_to_the_image():
     for counts in ([1, 2], [7, -1], [[1, 2, 3]], "124"):
         with pytest.raises(ValueError, match="add up"):
             segmentations.compress({"size": [2, 3], "counts": counts}, 3, 2)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_slanted_scene_is_a_triangle_filter_of_its_source(seed):
+    rng = np.random.default_rng(seed)
+    height, width = rng.integers(1, 4 if seed < 8 else 30, 2)
+    pixels = rng.integers(0, 256, (height, width, 1 if seed % 3 == 0 else 3), np.uint8)
+    angle, zoom = rng.uniform(0.1, 6), rng.uniform(1, 4) if seed % 2 else rng.uniform(0.4, 1)
+    linear = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    shift = 10.5 - linear @ (width / 2, height / 2)
+    rendered = fd.Scene.of(Decoded(pixels)).warp(np.column_stack([linear, shift]), 21, 21, fill=7).render()
+    for v, u in np.ndindex(21, 21):
+        x, y = np.linalg.solve(linear, np.add((u, v), 0.5) - shift)
+        expected = 7
+        if 0 <= x <= width and 0 <= y <= height:
+            across, down = (
+                (1 - np.abs(np.arange(side) + 0.5 - at) * min(zoom, 1)).clip(0)
+                for at, side in ((x, width), (y, height))
+            )
+            expected = np.einsum("y,x,yxc", down, across, pixels) / (across.sum() * down.sum())
+        assert np.abs(rendered[v, u] - np.float64(expected)).max() < 1
