@@ -60,7 +60,10 @@ def as_proposals(folder, path):
 
 
 def as_yolo(folder, path):
-    used(folder, folder / "data.yaml", masks=True)
+    try:
+        used(folder, folder / "data.yaml", masks=True)
+    except ValueError as error:  # a file that now has two splits asks which
+        raise fd.DataError(error) if str(error).startswith("split cannot be") else error from None
 
 
 def as_config(folder, path):
