@@ -90,6 +90,7 @@ def test_detectron2(roidb, tmp_path):
     }
     settings |= {"ROI_HEADS.BATCH_SIZE_PER_IMAGE": 8, "RESNETS.NORM": "BN", "ROI_BOX_HEAD.POOLER_RESOLUTION": 4}
     config.merge_from_list([part for key, value in settings.items() for part in (f"MODEL.{key}", value)])
+    torch.manual_seed(0)  # some random weights detect nothing
     model = build_model(config)
     with EventStorage():
         assert all(loss.isfinite() for loss in model(inputs).values())
