@@ -63,12 +63,18 @@ def _corners(boxes: ArrayLike) -> Boxes:
     return np.asarray(boxes, np.float32).reshape(-1, 4)
 
 
+def _label_bytes(sample: Sample) -> list[bytes]:
+    fields = sample.gt_boxes, sample.proposals, sample.crowd_boxes, sample.ignored_boxes
+    return [np.asarray(boxes).tobytes() for boxes in fields]
+
+
 class _Witness:
     """What a function was given, in just enough detail to tell afterwards what it forgot."""
 
     def __init__(self, scene: Scene, sample: Sample) -> None:
         self._scene = scene
         self._lines = _lines_of(sample.image)
+        self._labels = _label_bytes(sample)
         self._masks_digest: int | None = None
 
     def make_masks(self) -> Flags:
@@ -102,7 +108,12 @@ class _Witness:
             "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], _corners(sample.ignored_boxes)),
         }
 
-    def check_moves(self, sample: Sample, after: Scene, with_masks: bool) -> None:
+    def check(self, sample: Sample, after: Scene, with_masks: bool) -> None:
+        if _label_bytes(sample) != self._labels:  # most functions change only pixels
+            self._check_order(sample, with_masks)
+            self._check_moves(sample, after, with_masks)
+
+    def _check_moves(self, sample: Sample, after: Scene, with_masks: bool) -> None:
         fields = self._boxes_before_and_after(sample)
         moved = next((name for name, pair in fields.items() if _have_moved(*pair, after.width, after.height)), None)
         if moved is None or not self._has_image_moved(sample):
@@ -114,7 +125,7 @@ class _Witness:
             names = " and ".join(f"sample.{name}" for name in left)
             raise ValueError(f"An augment function moved the image and {moved}, so it must move {names} too.")
 
-    def check_order(self, sample: Sample, with_masks: bool) -> None:
+    def _check_order(self, sample: Sample, with_masks: bool) -> None:
         objects, proposals = self._scene.objects, self._scene.proposals
         is_index_left = np.array_equal(sample.proposal_index, proposals.stored_rows)
         if is_index_left and _are_reordered(proposals.boxes, _corners(sample.proposals)):
@@ -144,7 +155,6 @@ class FunctionStep(Transform):
         if sample.image is not given:  # it is painted later, and the function may use its buffer again meanwhile
             sample.image = np.array(sample.image, order="C")
         after = scene_of(sample, scene, context)
-        witness.check_order(sample, context.with_masks)
-        witness.check_moves(sample, after, context.with_masks)
+        witness.check(sample, after, context.with_masks)
         stages.charge("augment")
         return after

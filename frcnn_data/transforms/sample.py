@@ -139,6 +139,8 @@ def _proposals_of(sample: Sample, before: Proposals, width: int, height: int) ->
     rows = np.asarray(sample.proposal_index, np.int64)
     expected = f"one for each of the {len(boxes):,} proposals: filter it with them, and give new ones -1"
     require(rows.shape == (len(boxes),), "sample.proposal_index", f"{rows.size:,} rows", expected)
+    if np.array_equal(rows, before.stored_rows):
+        return Proposals.of(boxes, width, height, before.scores, rows)
     scores = np.zeros(before.stored_rows.max(initial=-1) + 2, np.float32)  # by stored row; the last serves -1
     scores[before.stored_rows] = before.scores
     scores[-1] = 0
