@@ -150,3 +150,9 @@ def test_results_for_an_unlabelled_split_use_trainings_category_ids(config):
     batch = next(iter(val))
     results = batch.coco_results([[[0, 0, 9, 9]]] * 2, [[1]] * 2, [[1], [2]])
     assert [result["category_id"] for result in results] == [3, 1]
+
+
+def test_validation_cannot_have_levels_of_its_own(tmp_path):
+    (tmp_path / "run.yaml").write_text("train: {images: a}\nval: {images: b, levels: [0, 900]}")
+    with pytest.raises(ValueError, match=r"val\.levels must be left out"):
+        fd.create_loaders(tmp_path / "run.yaml")
