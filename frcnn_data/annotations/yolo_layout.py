@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
@@ -39,6 +39,7 @@ class Pictures:
 
     located: Located
     label_folders: dict[str, str]  # for a picture folder that `images` moved, where its labels stayed
+    are_listed: bool  # whether any come from a list of files
 
 
 def is_in_folder(reading: Reading) -> bool:
@@ -238,6 +239,7 @@ def find_pictures(description: Description, reading: Reading) -> Pictures:
     images = reading.source.images
     problems: dict[str, str | None] = {}
     label_folders = {}
+    are_listed = False
 
     def add_folder(folder: str) -> None:
         prefix = slashed(os.path.join(folder, ""))
@@ -259,13 +261,14 @@ def find_pictures(description: Description, reading: Reading) -> Pictures:
             stayed = slashed(os.path.normpath(described or os.path.join(description.folder, entry)))
             label_folders[slashed(place)] = _twin_folder(f"{stayed}/")[:-1]
             continue
+        are_listed = True
         for line, path, problem in _listed_pictures(place, description, reading):
             problems.setdefault(path, problem)
             if images and (folder := path.rpartition("/")[0]) not in label_folders:
                 listed = _twin_folder(f"/{posixpath.dirname(tidy(line))}/").strip("/")
                 label_folders[folder] = slashed(_find_entry(listed, [description.folder], reading) or folder)
     missing = {row: problem for row, problem in enumerate(problems.values()) if problem}
-    return Pictures(Located(list(problems), missing), label_folders)
+    return Pictures(Located(list(problems), missing), label_folders, are_listed)
 
 
 def _twin_folder(folder: str) -> str:
@@ -313,6 +316,17 @@ def _find_in_folder(folder: str, names: list[str], pictures: Pictures, reading: 
     return [None] * len(names)
 
 
+def _count_orphaned_folders(picture_folders: Collection[str], pictures: Pictures, reading: Reading) -> None:
+    """Labels in a subfolder that has no pictures, as when one video's frames were never copied."""
+    for top, twin in pictures.label_folders.items():
+        if twin != top and (place := reading.watch.find_folder(twin)):
+            known = {folded(folder) for folder in picture_folders}
+            nested = [file for file in reading.watch.walk(place, [".txt"]) if "/" in file]
+            strays = [file for file in nested if folded(f"{top}/{file.rpartition('/')[0]}") not in known]
+            examples = (os.path.join(place, file) for file in strays)
+            reading.report.count("label files without an image", len(strays), examples)
+
+
 def find_labels(pictures: Pictures, reading: Reading) -> list[str | None]:
     """Each picture's label file, sought from where the picture was found."""
     by_folder: dict[str, dict[int, str]] = defaultdict(dict)
@@ -323,6 +337,8 @@ def find_labels(pictures: Pictures, reading: Reading) -> list[str | None]:
     labels: dict[int, str | None] = {}
     for folder, names in by_folder.items():
         labels.update(zip(names, _find_in_folder(folder, list(names.values()), pictures, reading), strict=True))
+    if not pictures.are_listed:  # a list may leave out whole folders on purpose
+        _count_orphaned_folders(by_folder, pictures, reading)
     return [labels.get(row) for row in range(len(pictures.located.files))]
 
 

@@ -81,6 +81,8 @@ def test_yolo_with_a_count_for_names_and_a_label_without_an_image(tmp_path):
     roidb = fd.build_roidb(root, out=tmp_path / "store")
     assert roidb.class_names[1:] == ["0", "1"]
     assert counted(roidb)["label files without an image"] == 1
+    laid_out(root, {"labels/lost/0.txt": ROW, "labels/kept/0.txt": ROW, "images/kept/0.png": None})
+    assert counted(fd.build_roidb(root, out=tmp_path / "store"))["label files without an image"] == 2
 
 
 @pytest.mark.parametrize("suffix", ["avif", "jp2", "mpo", "gif", "jfif"])
