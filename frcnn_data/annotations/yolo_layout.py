@@ -318,9 +318,9 @@ def _find_in_folder(folder: str, names: list[str], pictures: Pictures, reading: 
 
 def _count_orphaned_folders(picture_folders: Collection[str], pictures: Pictures, reading: Reading) -> None:
     """Labels in a subfolder that has no pictures, as when one video's frames were never copied."""
+    known = {folded(folder) for folder in picture_folders}
     for top, twin in pictures.label_folders.items():
         if twin != top and (place := reading.watch.find_folder(twin)):
-            known = {folded(folder) for folder in picture_folders}
             nested = [file for file in reading.watch.walk(place, [".txt"]) if "/" in file]
             strays = [file for file in nested if folded(f"{top}/{file.rpartition('/')[0]}") not in known]
             examples = (os.path.join(place, file) for file in strays)

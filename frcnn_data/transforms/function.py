@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import xxhash
-from numpy.typing import ArrayLike
 
 from ..core import stages
 from ..core.arrays import Boxes, Flags, Pixels
@@ -13,7 +12,7 @@ from ..core.errors import require
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..images.masks import whole_masks
 from .protocol import Context, Transform
-from .sample import Sample, defer_masks, has_deferred_masks, sample_of, scene_of
+from .sample import Sample, corners_of, defer_masks, has_deferred_masks, sample_of, scene_of
 from .scene import Scene
 
 Function = Callable[[Sample, np.random.Generator], Sample | None]
@@ -59,10 +58,6 @@ def _are_reordered(before: Boxes, after: Boxes) -> bool:
     return sorted(map(bytes, before)) == sorted(map(bytes, after))
 
 
-def _corners(boxes: ArrayLike) -> Boxes:
-    return np.asarray(boxes, np.float32).reshape(-1, 4)
-
-
 def _label_bytes(sample: Sample) -> list[bytes]:
     fields = sample.gt_boxes, sample.proposals, sample.crowd_boxes, sample.ignored_boxes
     return [np.asarray(boxes).tobytes() for boxes in fields]
@@ -96,16 +91,16 @@ class _Witness:
 
     def _boxes_before_and_after(self, sample: Sample) -> dict[str, tuple[Boxes, Boxes]]:
         objects, proposals = self._scene.objects, self._scene.proposals
-        old, new = proposals.boxes, _corners(sample.proposals)
+        old, new = proposals.boxes, corners_of(sample.proposals)
         if len(new) < len(old):  # the index says which are left
             rows = np.asarray(sample.proposal_index)
             _, old_rows, new_rows = np.intersect1d(proposals.stored_rows, rows, return_indices=True)
             old, new = old[old_rows], new[new_rows]
         return {
-            "gt_boxes": (objects.boxes[objects.kinds == OBJECT], _corners(sample.gt_boxes)),
+            "gt_boxes": (objects.boxes[objects.kinds == OBJECT], corners_of(sample.gt_boxes)),
             "proposals": (old, new),
-            "crowd_boxes": (objects.boxes[objects.kinds == CROWD], _corners(sample.crowd_boxes)),
-            "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], _corners(sample.ignored_boxes)),
+            "crowd_boxes": (objects.boxes[objects.kinds == CROWD], corners_of(sample.crowd_boxes)),
+            "ignored_boxes": (objects.boxes[objects.kinds == IGNORED], corners_of(sample.ignored_boxes)),
         }
 
     def check(self, sample: Sample, after: Scene, with_masks: bool) -> None:
@@ -128,13 +123,14 @@ class _Witness:
     def _check_order(self, sample: Sample, with_masks: bool) -> None:
         objects, proposals = self._scene.objects, self._scene.proposals
         is_index_left = np.array_equal(sample.proposal_index, proposals.stored_rows)
-        if is_index_left and _are_reordered(proposals.boxes, _corners(sample.proposals)):
-            changed, left = "proposals", "proposal_index"
-        elif with_masks and _are_reordered(objects.boxes[: objects.truth_count], _corners(sample.gt_boxes)):
-            changed, left = "gt_boxes", "gt_masks" if self._were_masks_left(sample) else ""
-        else:
-            return
-        if left and not self._has_image_moved(sample):  # a mirror reorders a regular grid too, and rightly
+        if is_index_left and _are_reordered(proposals.boxes, corners_of(sample.proposals)):
+            self._refuse_order(sample, "proposals", "proposal_index")
+        truths = objects.boxes[: objects.truth_count]
+        if with_masks and _are_reordered(truths, corners_of(sample.gt_boxes)) and self._were_masks_left(sample):
+            self._refuse_order(sample, "gt_boxes", "gt_masks")
+
+    def _refuse_order(self, sample: Sample, changed: str, left: str) -> None:
+        if not self._has_image_moved(sample):  # a mirror reorders a regular grid too, and rightly
             raise ValueError(f"An augment function reordered sample.{changed}, so it must reorder {left} too.")
 
 

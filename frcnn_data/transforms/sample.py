@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core.arrays import Boxes, Flags, Indices, Labels, Pixels
 from ..core.errors import require
@@ -57,6 +58,11 @@ class Sample:
                 raise AttributeError(f"a Sample has no {name!r}")
             self.gt_masks = self._make_masks()
             return self.gt_masks
+
+
+def corners_of(boxes: ArrayLike) -> Boxes:
+    """One of a sample's fields of boxes, whatever a function left there."""
+    return np.asarray(boxes, np.float32).reshape(-1, 4)
 
 
 def defer_masks(sample: Sample, make: Callable[[], Flags]) -> None:
@@ -120,7 +126,7 @@ def _checked_masks(sample: Sample, before: Objects, shape: tuple[int, ...]) -> l
 
 def _objects_of(sample: Sample, before: Objects, width: int, height: int, context: Context) -> Objects:
     given = {OBJECT: sample.gt_boxes, CROWD: sample.crowd_boxes, IGNORED: sample.ignored_boxes}
-    boxes = {kind: np.asarray(corners, np.float32).reshape(-1, 4) for kind, corners in given.items()}
+    boxes = {kind: corners_of(corners) for kind, corners in given.items()}
     labels = np.asarray(sample.gt_labels, np.int64)
     fits = labels.shape == (len(boxes[OBJECT]),) and ((labels > 0) & (labels <= context.class_count)).all()
     require(fits, "sample.gt_labels", labels, f"one label from 1 to {context.class_count} for each of gt_boxes")
@@ -135,7 +141,7 @@ def _objects_of(sample: Sample, before: Objects, width: int, height: int, contex
 
 
 def _proposals_of(sample: Sample, before: Proposals, width: int, height: int) -> Proposals:
-    boxes = np.asarray(sample.proposals, np.float32).reshape(-1, 4)
+    boxes = corners_of(sample.proposals)
     rows = np.asarray(sample.proposal_index, np.int64)
     expected = f"one for each of the {len(boxes):,} proposals: filter it with them, and give new ones -1"
     require(rows.shape == (len(boxes),), "sample.proposal_index", f"{rows.size:,} rows", expected)
