@@ -4,6 +4,11 @@ from .adapters.detectron2 import from_detectron2 as from_detectron2
 from .adapters.detectron2 import to_detectron2 as to_detectron2
 from .adapters.torchvision import to_roi_lists as to_roi_lists
 from .adapters.torchvision import to_torchvision as to_torchvision
+from .adapters.transformers import TransformersLoader as TransformersLoader
+from .adapters.transformers import from_transformers as from_transformers
+from .adapters.transformers import to_transformers as to_transformers
+from .adapters.ultralytics import from_ultralytics as from_ultralytics
+from .adapters.ultralytics import to_ultralytics as to_ultralytics
 from .config.loaders import create_loaders as create_loaders
 from .core.errors import DataError as DataError
 from .core.errors import ImageError as ImageError
@@ -53,18 +58,34 @@ from .samplers.targets import InstanceMasks as InstanceMasks
 from .samplers.targets import MaskTargets as MaskTargets
 from .transforms.affine import Affine as Affine
 from .transforms.colour import ColorJitter as ColorJitter
+from .transforms.colour import HsvJitter as HsvJitter
+from .transforms.colour import Photometric as Photometric
+from .transforms.combine import During as During
+from .transforms.combine import Maybe as Maybe
+from .transforms.combine import OneOf as OneOf
+from .transforms.copy_paste import CopyPaste as CopyPaste
 from .transforms.crops import CenterCrop as CenterCrop
 from .transforms.crops import Pad as Pad
 from .transforms.crops import RandomCrop as RandomCrop
 from .transforms.crops import RelativeCrop as RelativeCrop
 from .transforms.flip import Flip as Flip
+from .transforms.flip import QuarterTurn as QuarterTurn
+from .transforms.mixing import MixUp as MixUp
+from .transforms.mixing import Mosaic as Mosaic
 from .transforms.protocol import Context as Context
 from .transforms.protocol import Resizing as Resizing
 from .transforms.protocol import Transform as Transform
+from .transforms.recipes import RtDetrRecipe as RtDetrRecipe
+from .transforms.recipes import YoloRecipe as YoloRecipe
 from .transforms.sample import Sample as Sample
 from .transforms.scales import LargeScaleJitter as LargeScaleJitter
 from .transforms.scales import Scale as Scale
 from .transforms.scales import ScaleJitter as ScaleJitter
 from .transforms.scene import Scene as Scene
+from .transforms.slivers import IgnoreSlivers as IgnoreSlivers
+from .transforms.squares import Letterbox as Letterbox
+from .transforms.squares import Stretch as Stretch
+from .transforms.zooms import IouCrop as IouCrop
+from .transforms.zooms import ZoomOut as ZoomOut
 
 __version__: str

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blank, write_rectangles
+from support import blank, write_rectangles, write_shapes
 
 import frcnn_data as fd
+
+# No library may look for updates, models or its makers.
+os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "YOLO_OFFLINE": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def pytest_runtest_setup(item):
@@ -68,3 +71,8 @@ def class_folders(tmp_path_factory):
         (folder := root / ("cat", "dog")[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (*rng.integers(30, 70, 2), 3), np.uint8)).save(folder / f"{number}.png")
     return root
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("shapes"))

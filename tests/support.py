@@ -15,6 +15,7 @@ from PIL import Image
 
 import frcnn_data as fd
 from frcnn_data.core.nested import arrays_in
+from frcnn_data.geometry import run_lengths
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {1: (255, 0, 0), 2: (0, 255, 0), 3: (0, 0, 255)}
@@ -239,3 +240,50 @@ def peak_megabytes(function):
         return tracemalloc.get_traced_memory()[1] / 2**20
     finally:
         tracemalloc.stop()
+
+
+def write_shapes(folder, count=12):
+    """Black PNGs with a red box, a green disc and a blue triangle, each with a mask and a proposal on it."""
+    rng = np.random.default_rng(1)
+    (folder / "images").mkdir(parents=True)
+    images, annotations, proposals = [], [], {}
+    for id in range(count):
+        width, height = rng.integers(120, 200, 2).tolist()
+        pixels, boxes = np.zeros((height, width, 3), np.uint8), []
+        for label, cell in zip(COLOURS, rng.permutation(4).tolist()):
+            w, h = int(rng.integers(25, width // 2 - 8)), int(rng.integers(25, height // 2 - 8))
+            x, y = cell % 2 * width // 2 + int(rng.integers(8)), cell // 2 * height // 2 + int(rng.integers(8))
+            v, u = (np.mgrid[:h, :w] + 0.5) / [[[h]], [[w]]]
+            mask = np.zeros((height, width), bool)
+            mask[y : y + h, x : x + w] = [u >= 0, np.hypot(u - 0.5, v - 0.5) <= 0.5, u <= v + 0.03][label - 1]
+            pixels[mask] = COLOURS[label]
+            runs = {"size": [height, width], "counts": run_lengths.encode(mask).decode()}
+            annotations.append({"image_id": id, "category_id": label, "bbox": [x, y, w, h], "segmentation": runs})
+            boxes.append([x, y, x + w, y + h])
+        Image.fromarray(pixels).save(folder / "images" / f"{id}.png")
+        images.append({"id": id, "file_name": f"{id}.png", "width": width, "height": height})
+        proposals[id] = np.float32(boxes), np.float32([3, 2, 1])
+    dataset = {"images": images, "annotations": annotations, "categories": [{"id": id} for id in COLOURS]}
+    return fd.build_roidb(dataset, folder / "images", proposals, masks=True, out=folder / "store")
+
+
+def write_flat_images(folder, count, size=(40, 40), suffix="png"):
+    """Image i is all gray level `10 + 4 * i`, with one object of label i + 1 in its middle."""
+    files = [f"{id}.{suffix}" for id in range(count)]
+    for id, file in enumerate(files):
+        blank(folder / "images" / file, size, (10 + 4 * id,) * 3)
+    dataset = coco_listing(files, size) | {"categories": [{"id": id} for id in range(count)]}
+    box = [size[0] / 4, size[1] / 4, size[0] / 2, size[1] / 2]
+    dataset["annotations"] = [{"image_id": id, "category_id": id, "bbox": box} for id in range(count)]
+    return fd.build_roidb(dataset, folder / "images", out=folder / "store")
+
+
+class Scripted(fd.Context):
+    """A context whose draws are given, each from 0 to 1."""
+
+    def __init__(self, *draws, partners=()):
+        super().__init__(0, partners=iter(partners))
+        self.draws = iter(draws)
+
+    def uniform(self, low=0.0, high=1.0):
+        return low + next(self.draws) * (high - low)

@@ -1,1 +1,1 @@
-"""A batch as torchvision or detectron2 wants it."""
+"""A batch as other libraries' models want it, and their outputs as we score them."""

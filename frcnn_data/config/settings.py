@@ -23,6 +23,7 @@ from ..samplers.items import ItemSampler, RandomSampler, SequentialSampler, Shuf
 from ..samplers.patches import PatchSampler
 from ..samplers.protocol import BaseSampler
 from ..samplers.rois import RoiSampler
+from ..transforms.chain import as_transforms, every_step
 from .overrides import overridden
 from .typed import Arguments, Section, Typer
 
@@ -121,11 +122,12 @@ class _Reader:
         self._cache = cache
         self._sampler_type = self._typer.choose(self._sections["sampler"], _VALIDATED_BY, "sampler", RoiSampler)
         self._is_labelled = issubclass(self._sampler_type, ItemSampler)
+        self._samplers = self._sampler_calls()
 
     def _call(self, target: Callable[..., Result], section: Section, key: str, *given: str) -> Call[Result]:
         return Call(target, self._typer.arguments(target, section, key, given))
 
-    def _samplers(self) -> dict[str, Call[AnySampler]]:
+    def _sampler_calls(self) -> dict[str, Call[AnySampler]]:
         train, val = self._sections["sampler"], self._sections["val_sampler"]
         val_type = _VALIDATED_BY[self._sampler_type]
         self._typer.choose(val, [val_type], "val_sampler", val_type)
@@ -147,13 +149,17 @@ class _Reader:
             return None
         return self._call(self._typer.choose(section, (ImageFolder, IdxData), split, ImageFolder), section, split)
 
+    def _needs_masks(self) -> bool:
+        given = self._samplers["train"].arguments
+        steps = every_step(as_transforms(given.get("augment"), "sampler.augment"))
+        return self._sampler_type is PatchSampler or bool(given.get("targets")) or any(s.needs_masks for s in steps)
+
     def _roidb(self, split: str) -> Call[Dataset] | None:
         section = self._sections[split]
         if not section:
             return None
-        needs_masks = self._sampler_type is PatchSampler or bool(self._sections["sampler"].get("targets"))
         out = section.get("out") or os.path.join(self._cache, split)
-        return self._call(build_roidb, {"masks": str(needs_masks), **section, "out": out}, split)
+        return self._call(build_roidb, {"masks": str(self._needs_masks()), **section, "out": out}, split)
 
     def _data(self) -> dict[str, Call[Dataset]]:
         read = self._labelled_data if self._is_labelled else self._roidb
@@ -177,7 +183,6 @@ class _Reader:
         return holdout
 
     def settings(self) -> Settings:
-        samplers = self._samplers()
         transforms = {split: self._transform(split) for split in SPLITS}
         data = self._data()
         holdout = self._holdout(has_val="val" in data)
@@ -187,7 +192,7 @@ class _Reader:
         check_counts(
             **{key: value for key, value in loader.arguments.items() if key in ("seed", "workers", "prefetch")}
         )
-        return Settings(self._sampler_type, data, transforms, samplers, loader, holdout, pixel_stats)
+        return Settings(self._sampler_type, data, transforms, self._samplers, loader, holdout, pixel_stats)
 
 
 def _tree_of(path: str) -> dict[str, Yaml]:

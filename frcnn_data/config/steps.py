@@ -7,9 +7,9 @@ import pkgutil
 from collections.abc import Iterator
 
 from .. import transforms
+from ..transforms.bridge import Bridge
 from ..transforms.function import FunctionStep
 from ..transforms.protocol import Transform
-from ..transforms.torchvision import TorchvisionStep
 
 
 def _descendants(kind: type[object]) -> Iterator[type[object]]:
@@ -28,4 +28,4 @@ def step_types() -> list[type]:
     own = {kind.__name__: kind for kind in kinds if kind.__module__.startswith(transforms.__name__)}
     # A class that a notebook has defined again comes later, and wins. Ours keep their names.
     by_name = {kind.__name__: kind for kind in kinds} | own
-    return [kind for _, kind in sorted(by_name.items()) if kind not in (FunctionStep, TorchvisionStep)]
+    return [kind for _, kind in sorted(by_name.items()) if not issubclass(kind, FunctionStep | Bridge)]

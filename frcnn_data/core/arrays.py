@@ -14,6 +14,7 @@ Seeds = NDArray[np.int64]
 Sizes = NDArray[np.integer[Any]]  # [N, 2] width and height
 Flags = NDArray[np.bool_]
 Kinds = NDArray[np.uint8]  # OBJECT, CROWD or IGNORED
+Words = NDArray[np.uint32]
 Octets = NDArray[np.uint8]  # bytes, such as a mask's run lengths
 Pixels = NDArray[np.uint8]  # [H, W, C], unless the name's docstring says otherwise
 Array = NDArray[Any]  # where the type really varies

@@ -3,9 +3,11 @@
 import difflib
 import math
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
+from typing import TypeVar
 
+Setting = TypeVar("Setting")
 _CHOICES_SHOWN = 30
 
 
@@ -18,6 +20,8 @@ class DataError(Exception):
 
 class ImageError(DataError):
     """An image file that cannot be used: missing, damaged, unsupported, or not of its annotated size."""
+
+    file: str | None = None  # which of a roidb's images it is about, where a scene may show several
 
 
 def printable(text: object) -> str:
@@ -54,6 +58,13 @@ def suggestion(word: object, known: Iterable[str]) -> str:
         return f"Did you mean {near[0]!r}?"
     more = ", ..." if len(known) > _CHOICES_SHOWN else ""
     return printable(f"The choices are: {', '.join(known[:_CHOICES_SHOWN])}{more}.")
+
+
+def several(setting: Setting | Sequence[Setting] | None) -> tuple[Setting, ...]:
+    """A setting that takes one or a list."""
+    if setting is None:
+        return ()
+    return tuple(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else (setting,)  # type: ignore[return-value]
 
 
 def require(holds: object, key: str, value: object, expected: str) -> None:

@@ -39,7 +39,7 @@ def short_kernel(function: Function) -> Function:
     return _compiled(function)
 
 
-def helper(function: Function, **options: bool) -> Function:
+def helper(function: Function, **options: object) -> Function:
     """For a function that only kernels call. It compiles faster, having no entry point for Python."""
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(function, error_model="numpy", **options))
@@ -48,3 +48,8 @@ def helper(function: Function, **options: bool) -> Function:
 def inner_loop(function: Function) -> Function:
     """A helper that allocates nothing, so that its slices need no atomic reference counts."""
     return helper(function, _nrt=False)
+
+
+def finite_loop(function: Function) -> Function:
+    """An inner loop that meets no NaN, so that `min` and `max` are one instruction. Its results are the same."""
+    return helper(function, _nrt=False, fastmath={"nnan", "nsz"})

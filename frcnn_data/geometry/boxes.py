@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Boxes, Doubles, Floats, Indices, Kinds, Labels, Octets
+from ..core.arrays import Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Octets
 from ..core.kernels import helper, kernel, short_kernel
 
 OBJECT, CROWD, IGNORED = range(3)  # the kinds of annotation; an image lists its objects first
@@ -17,6 +17,33 @@ Matched = NDArray[np.int32]  # for each candidate, an object's row or -1
 
 def areas(boxes: Boxes) -> Floats:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+@short_kernel
+def rows_at_least(boxes: Boxes, side: float) -> Indices:
+    """The rows of the boxes that are at least so wide and so high."""
+    rows = np.empty(len(boxes), np.int64)
+    count = 0
+    for row in range(len(boxes)):
+        rows[count] = row
+        count += min(boxes[row, 2] - boxes[row, 0], boxes[row, 3] - boxes[row, 1]) >= np.float32(side)
+    return rows[:count]
+
+
+@short_kernel
+def are_slivers(
+    boxes: Boxes, bounds: Boxes, sources: Boxes, shrinks: Doubles, kinds: Kinds, limits: tuple[float, float, float]
+) -> Flags:
+    """As `Objects.slivers`. `bounds` are those of `sources`, whose areas have been divided by `shrinks`."""
+    side, aspect, share = limits
+    found = np.empty(len(boxes), np.bool_)
+    for i in range(len(boxes)):
+        width, height = boxes[i, 2] - boxes[i, 0], boxes[i, 3] - boxes[i, 1]
+        shown = (bounds[i, 2] - bounds[i, 0]) * (bounds[i, 3] - bounds[i, 1]) * shrinks[i]
+        whole = (sources[i, 2] - sources[i, 0]) * (sources[i, 3] - sources[i, 1])
+        is_thin = min(width, height) <= side or max(width, height) >= aspect * min(width, height)
+        found[i] = kinds[i] == OBJECT and (is_thin or shown <= share * whole)
+    return found
 
 
 @helper

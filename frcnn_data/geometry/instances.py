@@ -1,6 +1,7 @@
 """Tables with a row an object or a proposal. Their columns move together, so they cannot drift apart."""
 
 from collections.abc import Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, Self
 
@@ -11,12 +12,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Kinds, Labels
 from ..core.errors import require
-from .boxes import IGNORED, OBJECT
+from . import projection
+from .boxes import IGNORED, OBJECT, are_slivers, areas, rows_at_least
 from .run_lengths import Masks, rectangles_of
 from .view import View
 
 _is_upright = attrgetter("is_upright")
-_NOT_COLUMNS = ("views", "width", "height", "moves")
+_NOT_COLUMNS = ("view_rows", "views", "width", "height", "moves")
+
+
+def _is_slanted(view: View) -> bool:
+    return bool(view.edges) or not (view.warp.is_upright or view.warp.is_sideways)
 
 
 def _as_boxes(boxes: ArrayLike) -> Boxes:
@@ -56,42 +62,44 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
         """[N, 4] corners in the scene, clipped to what shows. A row that is out of view has an empty box."""
         kept = vars(self)  # not `cached_property`, whose lock would make all threads take turns
         if "boxes" not in kept:
-            kept["boxes"] = self._transformed_boxes()
+            kept["boxes"] = self._transformed_boxes() if len(self.source_boxes) else self.source_boxes.copy()
         return kept["boxes"]
 
     def _transformed_boxes(self) -> Boxes:
         if self.view_rows is None:
             return self.views[0].transform_boxes(self.source_boxes, self.width, self.height)
+        if all(map(_is_upright, self.views)):
+            placements = np.array([view.placement(self.width, self.height) for view in self.views])
+            return projection.upright_bounds_by_view(self.source_boxes, self.view_rows, placements)
         boxes = np.empty_like(self.source_boxes)
         for number, view in enumerate(self.views):
-            rows = self.view_rows == number
-            boxes[rows] = view.transform_boxes(self.source_boxes[rows], self.width, self.height)
+            if len(rows := (self.view_rows == number).nonzero()[0]):
+                boxes[rows] = view.transform_boxes(self.source_boxes.take(rows, axis=0), self.width, self.height)
         return boxes
 
     def view_of(self, row: int) -> View:
         """How that row's source appears in the scene."""
         return self.views[0 if self.view_rows is None else self.view_rows[row]]
 
-    def _columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__struct_fields__ if name not in _NOT_COLUMNS}
-
     def select(self, rows: Indices | Flags | Sequence[int]) -> Self:
         """Only these rows, given by number or as a flag for each."""
         rows = np.asarray(rows)
-        if rows.dtype == bool:
-            require(rows.shape == (len(self),), "rows", rows.shape, f"a flag for each of {len(self)} rows")
-        numbers = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
-        columns = {name: _taken(column, numbers) for name, column in self._columns().items() if column is not None}
-        selected = replace(self, **columns)
+        if rows.dtype != bool:
+            return self._take(rows.astype(np.int64, copy=False))
+        require(rows.shape == (len(self),), "rows", rows.shape, f"a flag for each of {len(self)} rows")
+        return self._take(rows.nonzero()[0])
+
+    def _take(self, rows: Indices) -> Self:
+        columns = {name: _taken(getattr(self, name), rows) for name in _column_names(type(self))}
+        selected = replace(self, view_rows=None if self.view_rows is None else self.view_rows[rows], **columns)
         if "boxes" in vars(self):
-            vars(selected)["boxes"] = _taken(self.boxes, numbers)
+            vars(selected)["boxes"] = _taken(self.boxes, rows)
         return selected
 
     def visible(self, least_side: float) -> Self:
         """Only the rows whose box is at least so many pixels wide and high."""
-        boxes = self.boxes
-        is_visible = (boxes[:, 2] - boxes[:, 0] >= least_side) & (boxes[:, 3] - boxes[:, 1] >= least_side)
-        return self if is_visible.all() else self.select(is_visible)
+        rows = rows_at_least(self.boxes, least_side)
+        return self if len(rows) == len(self.source_boxes) else self._take(rows)
 
     def seen_through(self, views: tuple[View, ...], width: int, height: int) -> Self:
         """With other views, in a scene of that size. `Scene`'s methods call this."""
@@ -102,15 +110,28 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
         """The rows of tables that are in scenes of one size."""
         first = parts[0]
         sizes = {(part.width, part.height) for part in parts}
-        require(len(sizes) == 1, "parts", sorted(sizes), "in scenes of one size")
+        require(len(sizes) == 1, "parts", sizes, "in scenes of one size")
+        parts = [part for part in parts if len(part.source_boxes)]
+        if not parts:
+            return first
         views: list[View] = []
-        tables = []
+        firsts = []  # of each part's views
         for part in parts:
-            view_rows = np.zeros(len(part), np.int64) if part.view_rows is None else part.view_rows
-            tables.append(part._columns() | {"view_rows": view_rows + len(views)})
+            firsts.append(len(views))
             views += part.views
-        columns = {name: _joined([table[name] for table in tables]) for name in tables[0]}
-        return replace(first, views=tuple(views), **columns)
+        view_rows = np.array(firsts).repeat([len(part.source_boxes) for part in parts])
+        start = 0
+        for part in parts:
+            if part.view_rows is not None:
+                view_rows[start : start + len(part)] += part.view_rows
+            start += len(part.source_boxes)
+        columns = {name: _joined([getattr(part, name) for part in parts]) for name in _column_names(cls)}
+        return replace(first, views=tuple(views), view_rows=view_rows, **columns)
+
+
+@cache
+def _column_names(kind: type[Instances]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in _NOT_COLUMNS]
 
 
 def _taken(column: Any, rows: Indices) -> Any:
@@ -170,19 +191,30 @@ class Objects(Instances, frozen=True, kw_only=True):
 
     def truths_first(self) -> Self:
         """In the order that matching and batches need."""
-        if self.kinds[: self.truth_count].any():
-            return self.select(np.argsort(self.kinds, kind="stable"))
+        if np.count_nonzero(self.kinds[: self.truth_count]):
+            return self._take(self.kinds.argsort(kind="stable"))
         return self
+
+    def slivers(self, side: float, aspect: float, share: float) -> Flags:
+        """Which objects' boxes have a side of at most `side`, `aspect` or more, or at most `share` of their area."""
+        bounds = super()._transformed_boxes() if self._follows_masks else self.boxes
+        shrinks = np.array([abs(view.warp.determinant) for view in self.views])
+        shrinks = shrinks.repeat(len(self)) if self.view_rows is None else shrinks[self.view_rows]
+        return are_slivers(self.boxes, bounds, self.source_boxes, shrinks, self.kinds, (side, aspect, share))
+
+    @property
+    def _follows_masks(self) -> bool:
+        return any(map(_is_slanted, self.views)) and bool(self.masks.are_present.any())
 
     def _transformed_boxes(self) -> Boxes:
         boxes = super()._transformed_boxes()
-        if all(map(_is_upright, self.views)):
+        if not self._follows_masks:
             return boxes
-        for row in np.flatnonzero(self.masks.are_present).tolist():
+        for row in np.flatnonzero(self.masks.are_present & (areas(boxes) > 0)).tolist():
             view = self.view_of(row)
-            if not view.is_upright and len(parts := rectangles_of(self.masks[row], view.source_size[1])):
+            if _is_slanted(view) and len(parts := rectangles_of(self.masks[row], view.source_size[1])):
                 parts = view.transform_boxes(parts, self.width, self.height)
-                parts = parts[(parts[:, 2] > parts[:, 0]) & (parts[:, 3] > parts[:, 1])]
+                parts = parts[areas(parts) > 0]
                 boxes[row] = (*parts[:, :2].min(axis=0), *parts[:, 2:].max(axis=0)) if len(parts) else 0
         return boxes
 

@@ -3,25 +3,43 @@
 import numpy as np
 
 from ..core.arrays import Boxes, Doubles, Indices
-from ..core.kernels import inner_loop, kernel
+from ..core.kernels import inner_loop, kernel, short_kernel
+
+# An upright warp's x, y, x_step and y_step; then the left, top, right and bottom of where it shows.
+Placement = tuple[float, float, float, float, float, float, float, float]
 
 
-@kernel
-def upright_bounds(
-    boxes: Boxes, x: float, y: float, x_step: float, y_step: float, limits: tuple[float, float, float, float]
-) -> Boxes:
-    """`boxes` through an upright warp, clipped to the rectangle `limits`."""
-    result = np.empty((len(boxes), 4), np.float32)
+@inner_loop
+def _move_upright(boxes: Boxes, start: int, stop: int, placement: Placement | Doubles, out: Boxes) -> None:
+    x, y, x_step, y_step, least_x, least_y, most_x, most_y = placement
     left, right = (0, 2) if x_step > 0 else (2, 0)
     top, bottom = (1, 3) if y_step > 0 else (3, 1)
     x_scale, y_scale = 1 / x_step, 1 / y_step
-    least_x, least_y, most_x, most_y = limits
-    for i in range(len(boxes)):
+    for i in range(start, stop):
         # Adding 0 clears the -0 that a mirror makes.
-        result[i, 0] = min(max((boxes[i, left] - x) * x_scale, least_x), most_x) + 0.0
-        result[i, 1] = min(max((boxes[i, top] - y) * y_scale, least_y), most_y) + 0.0
-        result[i, 2] = min(max((boxes[i, right] - x) * x_scale, least_x), most_x)
-        result[i, 3] = min(max((boxes[i, bottom] - y) * y_scale, least_y), most_y)
+        out[i, 0] = min(max((boxes[i, left] - x) * x_scale, least_x), most_x) + 0.0
+        out[i, 1] = min(max((boxes[i, top] - y) * y_scale, least_y), most_y) + 0.0
+        out[i, 2] = min(max((boxes[i, right] - x) * x_scale, least_x), most_x)
+        out[i, 3] = min(max((boxes[i, bottom] - y) * y_scale, least_y), most_y)
+
+
+@short_kernel
+def upright_bounds(boxes: Boxes, placement: Placement) -> Boxes:
+    """`boxes` through an upright warp, clipped to where it shows."""
+    result = np.empty((len(boxes), 4), np.float32)
+    _move_upright(boxes, 0, len(boxes), placement, result)
+    return result
+
+
+@short_kernel
+def upright_bounds_by_view(boxes: Boxes, view_rows: Indices, placements: Doubles) -> Boxes:
+    """Likewise, each through its own row of `placements` [V, 8]."""
+    result = np.empty((len(boxes), 4), np.float32)
+    start = 0
+    for stop in range(1, len(boxes) + 1):
+        if stop == len(boxes) or view_rows[stop] != view_rows[start]:
+            _move_upright(boxes, start, stop, placements[view_rows[start]], result)
+            start = stop
     return result
 
 
@@ -71,7 +89,7 @@ def slanted_bounds(boxes: Boxes, matrix: Doubles, planes: Doubles) -> Boxes:
     return result
 
 
-@kernel
+@short_kernel
 def row_spans(planes: Doubles, width: int, height: int) -> Indices:
     """[height, 2]: in each row, the start and stop of the pixels whose centres lie in all of `planes` [K, 3]."""
     spans = np.empty((height, 2), np.int64)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ..core.arrays import Boxes, Flags, Indices, Octets
-from ..core.kernels import kernel
+from ..core.kernels import kernel, short_kernel
 
 _NO_CODES = np.frombuffer(b"", np.uint8)
 
@@ -67,6 +67,20 @@ def rectangles_of(code: Octets, height: int) -> Boxes:
     return boxes[:count]
 
 
+@short_kernel
+def bounds_of(code: Octets, height: int) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of a mask's pixels. An empty one gives zeros."""
+    left = top = right = bottom = stop = 0
+    for number, run in enumerate(runs_of(code)):
+        start, stop = stop, stop + run
+        if number & 1 and run:
+            first, last = start // height, (stop - 1) // height
+            own_top, own_bottom = (start % height, (stop - 1) % height + 1) if first == last else (0, height)
+            left, top = (left, min(top, own_top)) if right else (first, own_top)
+            right, bottom = last + 1, max(bottom, own_bottom)
+    return left, top, right, bottom
+
+
 def encode(bitmap: Flags) -> bytes:
     """The run lengths of a bitmap [H, W]."""
     from pycocotools import mask
@@ -95,6 +109,10 @@ class Masks(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        codes = parts[0].codes
+        if all(part.codes is codes for part in parts):  # as those of one roidb are
+            starts = np.concatenate([part.starts for part in parts])
+            return cls(codes, starts, np.concatenate([part.stops for part in parts]))
         return cls.of([part[row].tobytes() for part in parts for row in range(len(part))])
 
     @property

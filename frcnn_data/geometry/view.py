@@ -1,5 +1,6 @@
 """How a source appears in a scene: through which warp, and which part of it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -25,14 +26,35 @@ def _ordered(first: Number, second: Number, is_ascending: Number) -> tuple[Numbe
     return (first, second) if is_ascending else (second, first)
 
 
+def _span(start: float, stop: float, step: float, side: float) -> tuple[float, float]:
+    """A stretch of a source, in pixels of a scene with that side. It avoids `min` and `max`, which cost more."""
+    low, high = (start / step, stop / step) if step > 0 else (stop / step, start / step)
+    return 0.0 if low < 0 else side if low > side else low, 0.0 if high < 0 else side if high > side else high
+
+
+def _clipped(rectangle: Rectangle, limits: Rectangle) -> Rectangle:
+    sides = (*rectangle, *limits)
+    least, most = (np.minimum, np.maximum) if np.ndarray in map(type, sides) else (min, max)
+    left, top, right, bottom = limits
+    return Rectangle(
+        least(most(rectangle.left, left), right),
+        least(most(rectangle.top, top), bottom),
+        least(most(rectangle.right, left), right),
+        least(most(rectangle.bottom, top), bottom),
+    )
+
+
 def _sides(rectangle: Rectangle) -> list[HalfPlane]:
     left, top, right, bottom = rectangle
     return [(1, 0, -left), (0, 1, -top), (-1, 0, right), (0, -1, bottom)]
 
 
-def _pulled_back(planes: list[HalfPlane], warp: Warp) -> Doubles:
-    """[K, 3]: `planes` of a warp's source, as half-planes of its result."""
-    return np.reshape(planes, (-1, 3)) @ np.vstack([warp.coefficients(), (0, 0, 1)])
+def _pulled_back(planes: Iterable[HalfPlane], warp: Warp) -> list[HalfPlane]:
+    """`planes` of a warp's source, as half-planes of its result."""
+    return [
+        (a * warp.x_step + b * warp.y_skew, a * warp.x_skew + b * warp.y_step, a * warp.x + b * warp.y + c)
+        for a, b, c in planes
+    ]
 
 
 class View(msgspec.Struct, frozen=True, gc=False):
@@ -54,6 +76,13 @@ class View(msgspec.Struct, frozen=True, gc=False):
     def then(self, later: Warp) -> "View":
         return View(self.source_size, self.warp.then(later), self.bounds, self.edges)
 
+    def transposed(self) -> "View":
+        """The same, of a source whose rows and columns are swapped. That makes a sideways view upright."""
+        width, height = self.source_size
+        bounds = self.bounds and Rectangle(self.bounds.top, self.bounds.left, self.bounds.bottom, self.bounds.right)
+        edges = tuple((b, a, c) for a, b, c in self.edges)
+        return View((height, width), self.warp.transposed_source(), bounds, edges)
+
     def extent(self, width: Number, height: Number) -> Rectangle:
         """The source rectangle that a frame of this size shows through an upright warp."""
         warp = self.warp
@@ -63,17 +92,16 @@ class View(msgspec.Struct, frozen=True, gc=False):
 
     def within(self, width: Number, height: Number) -> "View":
         """With only what a frame of this size shows, for good: what a crop took never comes back."""
-        if not self.warp.is_upright:
-            frame = _pulled_back(_sides(Rectangle(0, 0, width, height)), self.warp.inverse())
-            return View(self.source_size, self.warp, self.bounds, (*self.edges, *map(tuple, frame.tolist())))
-        seen = self.extent(width, height)
-        if self.bounds is not None:
-            limits = [(seen.left, seen.right), (seen.top, seen.bottom)] * 2
-            clipped = (
-                np.minimum(np.maximum(side, low), high) for side, (low, high) in zip(self.bounds, limits, strict=True)
-            )
-            seen = Rectangle(*clipped)
-        return View(self.source_size, self.warp, seen, self.edges)
+        if self.warp is IDENTITY and self.bounds is None:  # a whole image, as each of a mosaic's is
+            return View(self.source_size, IDENTITY, Rectangle(0.0, 0.0, width + 0.0, height + 0.0), self.edges)
+        if self.warp.is_upright:
+            seen = self.extent(width, height)
+            bounds = seen if self.bounds is None else _clipped(self.bounds, seen)
+            return View(self.source_size, self.warp, bounds, self.edges)
+        if self.warp.is_sideways:
+            return self.transposed().within(width, height).transposed()
+        frame = _pulled_back(_sides(Rectangle(0, 0, width, height)), self.warp.inverse())
+        return View(self.source_size, self.warp, self.bounds, (*self.edges, *frame))
 
     def rectangle(self, width: Number, height: Number) -> Rectangle:
         """Where an upright view shows in its scene. It may overhang the frame."""
@@ -86,10 +114,20 @@ class View(msgspec.Struct, frozen=True, gc=False):
         top, bottom = _ordered(*ys, warp.y_step > 0)
         return Rectangle(left, top, right, bottom)
 
+    def limits(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """As `rectangle`, clipped to the frame."""
+        wide, high = float(width), float(height)
+        if self.bounds is None:
+            return 0.0, 0.0, wide, high
+        warp, (left, top, right, bottom) = self.warp, self.bounds
+        left, right = _span(left - warp.x, right - warp.x, warp.x_step, wide)
+        top, bottom = _span(top - warp.y, bottom - warp.y, warp.y_step, high)
+        return left, top, right, bottom
+
     def half_planes(self, width: int, height: int) -> Doubles:
         """[K, 3]: where any view shows within its scene's frame, in the scene's coordinates."""
         own = [*(_sides(self.bounds) if self.bounds else ()), *self.edges]
-        return np.vstack([_sides(Rectangle(0, 0, width, height)), _pulled_back(own, self.warp)])
+        return np.array(_sides(Rectangle(0, 0, width, height)) + _pulled_back(own, self.warp), np.float64)
 
     def spans(self, width: int, height: int) -> Indices:
         """[height, 2]: in each row of the scene, the start and stop of the pixels whose centres show the source."""
@@ -100,8 +138,9 @@ class View(msgspec.Struct, frozen=True, gc=False):
         warp = self.warp
         if not self.is_upright:
             return projection.slanted_bounds(boxes, warp.inverse().coefficients(), self.half_planes(width, height))
-        limits = 0.0, 0.0, float(width), float(height)
-        if self.bounds is not None:
-            left, top, right, bottom = np.clip(self.rectangle(width, height), 0, (width, height) * 2).tolist()
-            limits = left, top, right, bottom
-        return projection.upright_bounds(boxes, warp.x, warp.y, warp.x_step, warp.y_step, limits)
+        return projection.upright_bounds(boxes, self.placement(width, height))
+
+    def placement(self, width: int, height: int) -> projection.Placement:
+        """An upright view as the kernels take it."""
+        warp = self.warp
+        return float(warp.x), float(warp.y), float(warp.x_step), float(warp.y_step), *self.limits(width, height)

@@ -32,19 +32,29 @@ class Warp(msgspec.Struct, frozen=True, gc=False):
         """From a 2 x 3 or 3 x 3 matrix that takes a point (x, y, 1) to its place in the result, as OpenCV's do."""
         rows = np.asarray(matrix, np.float64)
         is_affine = rows.shape == (2, 3) or (rows.shape == (3, 3) and np.allclose(rows[2], (0, 0, 1)))
-        is_usable = (
-            is_affine and np.abs(rows).max() < 1e12 and abs(rows[0, 0] * rows[1, 1] - rows[0, 1] * rows[1, 0]) > 1e-10
-        )
-        if not is_usable:
-            raise ValueError(f"matrix must be an affine 2 x 3 or 3 x 3 matrix with an inverse, not {rows.tolist()}.")
-        rows = np.where(np.abs(rows) < 1e-12, 0.0, rows)  # the sine of a half turn is not quite 0
-        (x_step, x_skew, x), (y_skew, y_step, y) = rows[:2].tolist()
-        return cls(x, y, x_step, y_step, x_skew, y_skew).inverse()
+        if is_affine:
+            # The sine of a half turn is not quite 0.
+            numbers = [0.0 if abs(number) < 1e-12 else number for number in rows[:2].ravel().tolist()]
+            x_step, x_skew, x, y_skew, y_step, y = numbers
+            forward = cls(x, y, x_step, y_step, x_skew, y_skew)
+            if all(abs(number) < 1e12 for number in numbers) and abs(forward.determinant) > 1e-10:
+                return forward.inverse()
+        raise ValueError(f"matrix must be an affine 2 x 3 or 3 x 3 matrix with an inverse, not {rows.tolist()}.")
 
     @property
     def is_upright(self) -> bool:
         """Whether rows stay rows: it only shifts, stretches and mirrors."""
         return not (self.x_skew or self.y_skew)
+
+    @property
+    def is_sideways(self) -> bool:
+        """Whether rows become columns, as after a quarter turn."""
+        return bool(self.x_skew) and not (self.x_step or self.y_step)
+
+    @property
+    def determinant(self) -> float:
+        """The source's area for each pixel of the result. It is negative in a mirror."""
+        return self.x_step * self.y_step - self.x_skew * self.y_skew
 
     @property
     def shrink(self) -> float:
@@ -70,7 +80,7 @@ class Warp(msgspec.Struct, frozen=True, gc=False):
     def inverse(self) -> Self:
         if self.is_upright:
             return type(self)(-self.x / self.x_step, -self.y / self.y_step, 1 / self.x_step, 1 / self.y_step)
-        determinant = self.x_step * self.y_step - self.x_skew * self.y_skew
+        determinant = self.determinant
         x_step, y_step = self.y_step / determinant, self.x_step / determinant
         x_skew, y_skew = -self.x_skew / determinant, -self.y_skew / determinant
         x = -(self.x * x_step + self.y * x_skew)

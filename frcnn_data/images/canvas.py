@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..core.arrays import Array, Doubles, Floats, Octets, Pixels
 from .decode import Picture
 from .normalize import Normalize, channel_table
-from .resample import CHANNEL, FRAME, ORIGIN, STEP, normalise_planes, paint
+from .resample import FRAME, ORIGIN, STEP, Box, normalise_planes, paint
 
 
 class Allocate(Protocol):
@@ -32,6 +32,16 @@ class Pending(NamedTuple):
     frames: NDArray[np.int32]  # [B, 4]
 
 
+def reduced(placement: Doubles, picture: Picture) -> Doubles:
+    """A `placement` [1, 12] of a full-size image, for the pixels that were decoded."""
+    if picture.reduction == 1:
+        return placement
+    placement = placement.copy()
+    placement[0, ORIGIN : ORIGIN + 2] += picture.x_shift, picture.y_shift
+    placement[0, ORIGIN : STEP + 2] /= picture.reduction
+    return placement
+
+
 class Canvas:
     """[B, C, H, W] pixels. A sampler puts it in its batch, and the loader delivers it as a tensor.
 
@@ -50,6 +60,7 @@ class Canvas:
         if normalize is not None and not self._is_float:
             self.pending = Pending(channel_table(normalize, self.channels), np.empty((count, 4), np.int32))
         self._unfilled_table = self._table(())
+        self._is_blue_first = normalize is not None and normalize.bgr
 
     def _table(self, fill: tuple[int, ...]) -> Floats:
         return channel_table(self._normalize, self.channels, fill, self._is_float)
@@ -57,27 +68,28 @@ class Canvas:
     def paint_stack(self, first_slot: int, sources: Pixels, placements: Doubles, fill: tuple[int, ...] = ()) -> None:
         """Paint images [N, h, w, C] into N slots, as `resample.paint` does. The `fill` is black by default."""
         slots = slice(first_slot, first_slot + len(placements))
-        paint(sources, placements, self.array[slots], self._table(fill) if fill else self._unfilled_table)
+        paint(sources, placements, self.array[slots], self._table(fill) if fill else self._unfilled_table, False)
         if self.pending is not None:
             self.pending.frames[slots] = placements[:, FRAME:]
 
     def paint_picture(self, slot: int, picture: Picture, placement: Doubles, fill: tuple[int, ...] = ()) -> None:
         """Likewise for one picture. `placement` [1, 12] is for its full size, though it may have been reduced."""
-        if picture.reduction > 1:
-            placement = placement.copy()
-            placement[0, ORIGIN : ORIGIN + 2] += picture.x_shift, picture.y_shift
-            placement[0, ORIGIN : STEP + 2] /= picture.reduction
-        self.paint_stack(slot, picture.pixels[None], placement, fill)
+        self.paint_stack(slot, picture.pixels[None], reduced(placement, picture), fill)
 
-    def put_planes(self, slot: int, planes: Octets, frame: tuple[int, int, int, int]) -> None:
-        """Fill a slot with finished RGB or gray `planes` of the canvas's size, which are 0 outside `frame`."""
-        table = self._unfilled_table
-        if table[CHANNEL, 0]:  # blue first
-            planes = planes[::-1].copy()
+    def planes_for(self, slot: int) -> Octets:
+        """Unpainted uint8 [C, H, W], red first, to paint on and give to `put_planes`. It may be the slot itself."""
+        if self._is_float or self._is_blue_first:
+            return np.empty(self.array.shape[1:], np.uint8)
+        return self.array[slot]
+
+    def put_planes(self, slot: int, planes: Octets, frame: Box) -> None:
+        """Finish a slot from what `planes_for` gave, which is now painted, and 0 outside `frame`."""
         if self._is_float:
-            normalise_planes(planes[None], table, np.array([frame], np.int32), self.array[slot : slot + 1])
-        else:
-            self.array[slot] = planes
+            ordered = planes[::-1].copy() if self._is_blue_first else planes
+            frames = np.array([frame], np.int32)
+            normalise_planes(ordered[None], self._unfilled_table, frames, self.array[slot : slot + 1])
+        elif self._is_blue_first:
+            self.array[slot] = planes[::-1]
         if self.pending is not None:
             self.pending.frames[slot] = frame
 

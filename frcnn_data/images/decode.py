@@ -14,6 +14,7 @@ from .levels import Bands, Levels, Samples, choose_bands, to_pixels
 
 # By EXIF orientation: whether to transpose, then to mirror columns, then rows.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+_TRANSPOSED = 5
 _UNDO = {6: 8, 8: 6}
 _PNG_COLOUR_TYPE, _PNG_RGB = 25, 2  # where the type is in the file, and the bit that says colour
 
@@ -34,6 +35,10 @@ class Picture(NamedTuple):
     reduction: int = 1
     x_shift: int = 0
     y_shift: int = 0
+
+    def transposed(self) -> "Picture":
+        """With rows and columns swapped."""
+        return Picture(_turned(self.pixels, _TRANSPOSED), self.reduction, self.y_shift, self.x_shift)
 
 
 def _turned(pixels: Pixels, orientation: int) -> Pixels:

@@ -10,6 +10,7 @@ from ..core.files import unreadable
 from ..sources.source import Source
 from .decode import Decoding, Picture, decode, in_annotated_frame
 from .header import MAX_FILE_BYTES, Header, parse_header
+from .recent import Reuse, shared_picture
 
 
 class Image(Protocol):
@@ -85,6 +86,11 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
     key: str
     size: tuple[int, int]
     decoding: Decoding
+    reuse: Reuse | None = None  # if later batches may show it too
+
+    @property
+    def name(self) -> str:
+        return self.source.name(self.key)
 
     @property
     def channels(self) -> int:
@@ -94,4 +100,14 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
         return OpenedFile.read(self.source, self.key, self.decoding).as_annotated(self.size)
 
     def decode(self, shrink: float = 1) -> Picture:
-        return self.open().decode(shrink)
+        if self.reuse is None:
+            return self._decoded(shrink)
+        key = self.name, self.size, self.decoding
+        return shared_picture(key, shrink, self.reuse, self._decoded)
+
+    def _decoded(self, shrink: float) -> Picture:
+        try:
+            return self.open().decode(shrink)
+        except ImageError as error:
+            error.file = self.name
+            raise

@@ -1,6 +1,8 @@
 """Renders masks with the same kernels as pixels, so that each lies exactly on its object."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +40,9 @@ class Windows:
         warp = warp.then(mirror(width)) if self._is_mirrored else warp
         left, top, right, bottom = view.bounds or Rectangle(0, 0, *view.source_size)
         transposed = View((0, 0), Warp(warp.y, warp.x, warp.y_step, warp.x_step), Rectangle(top, left, bottom, right))
-        self._placements = placements_of(transposed, None, height, width, np.size(warp.x))
+        self._placements = placements_of(
+            transposed, None, height, width, np.size(warp.x) if isinstance(warp.x, np.ndarray) else None
+        )
 
     def _cut_slanted(self, columns: Octets, row: int) -> Flags:
         warp = self._warp
@@ -54,7 +58,7 @@ class Windows:
         if not self._view.is_upright:
             return np.stack([self._cut_slanted(columns, row) for row in rows])
         out = np.empty((len(rows), 1, self._width, self._height), np.uint8)
-        paint(columns[None, :, :, None], self._placements.take(rows, axis=0), out, channel_table(None, 1))
+        paint(columns[None, :, :, None], self._placements.take(rows, axis=0), out, channel_table(None, 1), False)
         masks = out[:, 0].transpose(0, 2, 1) >= _HALF
         return masks[:, :, ::-1] if self._is_mirrored else masks
 
@@ -64,20 +68,43 @@ def bitmap_of(objects: Objects, row: int) -> Octets:
     return run_lengths.expand(objects.masks[row], *objects.view_of(row).source_size)
 
 
+class Cutout(NamedTuple):
+    """The part of a scene around one mask."""
+
+    left: int
+    top: int
+    bitmap: Flags
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """Its rows and columns in the scene."""
+        height, width = self.bitmap.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
+
+_NOTHING = Cutout(0, 0, np.zeros((0, 0), bool))
+
+
+def cutout_of(objects: Objects, row: int) -> Cutout:
+    """One object's mask as the scene shows it."""
+    view = objects.view_of(row)
+    left, top, right, bottom = run_lengths.bounds_of(objects.masks[row], view.source_size[1])
+    if not right:
+        return _NOTHING
+    # Only the mask's surroundings are worked out: its bounds, and a pixel more for the filter's reach.
+    around = np.array([(left - 1, top - 1, right + 1, bottom + 1)], np.float32)
+    ((x1, y1, x2, y2),) = view.transform_boxes(around, objects.width, objects.height).tolist()
+    left, top, right, bottom = int(x1), int(y1), math.ceil(x2), math.ceil(y2)
+    if right <= left or bottom <= top:
+        return _NOTHING
+    window = Windows(view, Warp(left, top), right - left, bottom - top)
+    return Cutout(left, top, window.cut(bitmap_of(objects, row))[0])
+
+
 def paint_mask(objects: Objects, row: int, out: Flags) -> None:
     """Paint one object's mask into `out`, which is of the scene's size and all False."""
-    view = objects.view_of(row)
-    parts = run_lengths.rectangles_of(objects.masks[row], view.source_size[1])
-    if not len(parts):
-        return
-    # Only the mask's surroundings are worked out: its bounds, and a pixel more for the filter's reach.
-    around = np.concatenate([parts[:, :2].min(axis=0) - 1, parts[:, 2:].max(axis=0) + 1])
-    (box,) = view.transform_boxes(around[None], objects.width, objects.height)
-    left, top = np.floor(box[:2]).astype(int).tolist()
-    right, bottom = np.ceil(box[2:]).astype(int).tolist()
-    if right > left and bottom > top:
-        window = Windows(view, Warp(left, top), right - left, bottom - top)
-        out[top:bottom, left:right] = window.cut(bitmap_of(objects, row))[0]
+    cutout = cutout_of(objects, row)
+    out[cutout.window] = cutout.bitmap
 
 
 def whole_masks(objects: Objects) -> Flags:

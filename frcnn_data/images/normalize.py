@@ -45,8 +45,9 @@ class Normalize:
 PRESETS = {
     "imagenet": Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "caffe": Normalize((102.9801, 115.9465, 122.7717), (1.0, 1.0, 1.0), bgr=True, max_value=255),
+    "unit": Normalize((0.0,), (1.0,)),
 }
-Normalization = Literal["imagenet", "caffe"] | Normalize | None
+Normalization = Literal["imagenet", "caffe", "unit"] | Normalize | None
 
 
 def normalization(setting: object) -> Normalize | None:
@@ -60,7 +61,7 @@ def normalization(setting: object) -> Normalize | None:
         setting = Normalize(*setting)
     if setting is None or (isinstance(setting, Normalize) and setting.mean):
         return setting
-    raise ValueError(f"normalize must be 'imagenet', 'caffe', None or Normalize(mean, std), not {setting!r}.")
+    raise ValueError(f"normalize must be 'imagenet', 'caffe', 'unit', None or Normalize(mean, std), not {setting!r}.")
 
 
 @lru_cache(maxsize=64)

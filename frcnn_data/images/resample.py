@@ -8,9 +8,9 @@ Indices are cast to `np.uint64` in inner loops, which spares numba's test for ne
 
 import numpy as np
 
-from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels
+from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels, Words
 from ..core.kernels import helper, inner_loop, kernel
-from .simd import LINE, fence, stream_line, weigh_quads, word_at
+from .simd import LINE, fence, lanes_at, plus, prefetch, put_lanes, stream_line, times, word_at
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 Taps = tuple[Indices, Floats]  # for each output, its first source pixel and the weights from there on
@@ -23,6 +23,7 @@ ORIGIN, STEP, CONTENT, FRAME, PLACEMENT_SIZE = 0, 2, 4, 8, 12
 # A channel table is float32 [4, channels]: output channel c is (source[CHANNEL] - MEAN) * GAIN.
 CHANNEL, MEAN, GAIN, FILL = range(4)
 
+_AHEAD = 4  # rows. A picture that was decoded some steps ago has left the caches, so they are asked for early.
 _BAND = 4  # rows that are gathered before they are streamed out
 
 
@@ -44,6 +45,12 @@ def _triangle_taps(origin: float, step: float, first: int, count: int, size: int
             weights[i, tap] /= total
         starts[i] = start
     return starts, weights
+
+
+@inner_loop
+def _ask_for(rows: Octets, row: int, start: int, stop: int) -> None:
+    for x in range(start, stop, LINE):
+        prefetch(rows, row * rows.shape[1] + x)
 
 
 @inner_loop
@@ -91,10 +98,10 @@ def _stream(source: Array, out: Array) -> None:
 
 
 @helper
-def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats) -> None:
+def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats, streams: bool) -> None:
     """Two taps each way on RGB. Columns go first, because there are fewer source rows than output rows.
 
-    It writes whole rows, a band at a time, with the margins that the first row already has.
+    If it `streams`, it writes whole rows, a band at a time, with the margins that the first row already has.
     """
     xs, x_weights = x_taps
     ys, y_weights = y_taps
@@ -113,7 +120,7 @@ def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, ta
 
     width = out.shape[2]
     band = np.empty((3, _BAND, width), out.dtype)
-    for channel in range(3):
+    for channel in range(3 if streams else 0):
         for y in range(_BAND):
             for x in range(width):
                 band[channel, y, x] = out[channel, box[1], x]
@@ -121,10 +128,12 @@ def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, ta
     for y in range(len(ys)):
         for source in range(ys[y], ys[y] + 2):
             if held[source & 1] != source:
+                _ask_for(rows, source + _AHEAD, 3 * first, 3 * last)
                 _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, widened[source & 1])
                 held[source & 1] = source
-        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, band, box, y % _BAND)
-        if y % _BAND == _BAND - 1 or y == len(ys) - 1:
+        target, row = (band, y % _BAND) if streams else (out, box[1] + y)
+        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, target, box, row)
+        if streams and (y % _BAND == _BAND - 1 or y == len(ys) - 1):
             top, bottom = box[1] + y - y % _BAND, box[1] + y + 1
             for channel in range(3):
                 _stream(bands[channel], planes[channel, top * width : bottom * width])
@@ -133,29 +142,65 @@ def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, ta
 
 @inner_loop
 def _blend_many_rows(rows: Octets, top: int, left: int, weights: Floats, out: Floats) -> None:
-    for x in range(len(out)):
-        out[x] = 0
-    for tap in range(len(weights)):
-        row, weight = rows[top + tap, left:], weights[tap]
+    """Taps go two at a time, which halves the passes over `out`, and those of no weight at the end are skipped."""
+    taps = len(weights)
+    while taps > 2 and weights[taps - 1] == 0:
+        taps -= 1
+    first, first_weight = rows[top, left:], weights[0]
+    if taps == 1:
         for x in range(len(out)):
-            out[x] += weight * np.float32(row[x])
+            out[x] = first_weight * np.float32(first[x])
+        return
+    second, second_weight = rows[top + 1, left:], weights[1]
+    if taps % 2:
+        third, third_weight = rows[top + 2, left:], weights[2]
+        for x in range(len(out)):
+            pair = first_weight * np.float32(first[x]) + second_weight * np.float32(second[x])
+            out[x] = pair + third_weight * np.float32(third[x])
+    else:
+        for x in range(len(out)):
+            out[x] = first_weight * np.float32(first[x]) + second_weight * np.float32(second[x])
+    for tap in range(2 + taps % 2, taps, 2):
+        first, first_weight = rows[top + tap, left:], weights[tap]
+        second, second_weight = rows[top + tap + 1, left:], weights[tap + 1]
+        for x in range(len(out)):
+            out[x] = out[x] + first_weight * np.float32(first[x]) + second_weight * np.float32(second[x])
 
 
 @inner_loop
-def _narrow_row(
-    blended: Floats, first: int, x_taps: Taps, quads: Floats, table: Floats, out: Planes, left: int, y: int
-) -> None:
-    """All of a pixel's channels are weighed at once, as a vector of four, and then dealt to their planes."""
-    xs, weights = x_taps
-    channels = len(out)
-    for x in range(len(xs)):
-        weigh_quads(quads, 4 * x, blended, (xs[x] - first) * channels, channels, weights[x])
-    for channel in range(channels):
-        values = quads[int(table[CHANNEL, channel]) :]
+def _weigh_pixels(blended: Floats, starts: Indices, weights: Floats, taps: int, channels: int, quads: Floats) -> None:
+    """All of a pixel's channels are weighed at once, as a vector of four."""
+    for x in range(len(starts)):
+        start, at = starts[x], np.uint64(x * taps)
+        total = times(lanes_at(blended, start, 4), weights[at])
+        for tap in range(1, taps):
+            total = plus(total, times(lanes_at(blended, start + tap * channels, 4), weights[at + np.uint64(tap)]))
+        put_lanes(quads, 4 * x, total)
+
+
+@inner_loop
+def _narrow_row(blended: Floats, xs: Indices, weights: Floats, channels: int, quads: Floats, levels: Octets) -> None:
+    """Filter a row along itself, into four `levels` for each pixel. `xs` are places in `blended`."""
+    taps = len(weights) // len(xs)
+    if channels == 3 and taps == 3:  # the commonest cases, for which the compiler unrolls the taps
+        _weigh_pixels(blended, xs, weights, 3, 3, quads)
+    elif channels == 3 and taps == 4:
+        _weigh_pixels(blended, xs, weights, 4, 3, quads)
+    else:
+        _weigh_pixels(blended, xs, weights, taps, channels, quads)
+    for x in range(len(levels)):
+        levels[x] = np.int32(np.rint(quads[x]))
+
+
+@inner_loop
+def _deal(words: Words, table: Floats, out: Planes, left: int, y: int) -> None:
+    """Each of `words` holds a pixel's levels. Shifting them out vectorises, where a stride of four would not."""
+    for channel in range(len(out)):
+        shift = np.uint32(8 * table[CHANNEL, channel])
         target = out[channel, y, left:]
         mean, gain = table[MEAN, channel], table[GAIN, channel]
-        for x in range(len(xs)):
-            target[x] = (np.rint(values[4 * x]) - mean) * gain
+        for x in range(len(words)):
+            target[x] = (np.float32(np.uint8(words[x] >> shift)) - mean) * gain
 
 
 @helper
@@ -168,9 +213,18 @@ def _filter(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, tab
     blended = np.empty((last - first) * channels + 3, np.float32)
     blended[-1] = blended[-2] = blended[-3] = 0  # read with the last pixel, and not used
     quads = np.empty(4 * len(xs), np.float32)
+    words = np.empty(len(xs), np.uint32)
+    levels = words.view(np.uint8)
+    starts = np.empty(len(xs), np.int64)
+    for x in range(len(xs)):
+        starts[x] = (xs[x] - first) * channels
+    weights = x_weights.reshape(-1)
     for y in range(len(ys)):
+        for row in range(ys[y], ys[min(y + 1, len(ys) - 1)]):
+            _ask_for(rows, row + y_weights.shape[1] + _AHEAD, first * channels, last * channels)
         _blend_many_rows(rows, ys[y], first * channels, y_weights[y], blended[:-3])
-        _narrow_row(blended, first, x_taps, quads, table, out, box[0], box[1] + y)
+        _narrow_row(blended, starts, weights, channels, quads, levels)
+        _deal(words, table, out, box[0], box[1] + y)
 
 
 @inner_loop
@@ -225,8 +279,11 @@ def _copied_from(origin: float, step: float, start: int, stop: int, size: int) -
 
 
 @kernel
-def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats) -> None:
-    """Write all of each `out[i]` [C, H, W] as `placements[i]` says, from `sources[i]` [h, w, C] or the only source."""
+def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats, is_over: bool) -> None:
+    """Write each `out[i]` [C, H, W] as `placements[i]` says, from `sources[i]` [h, w, C] or the only source.
+
+    If it `is_over` other layers, it writes only the content. Otherwise it writes every pixel.
+    """
     _, height, width, channels = sources.shape
     whole = _whole(out)
     for i in range(len(placements)):
@@ -246,7 +303,7 @@ def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats) -> No
         enlarges = has_two_taps and channels == 3 and not copies and not is_empty
 
         skipped = (top + 1, bottom if enlarges else top)  # `_enlarge` repeats the first row's margins
-        for channel in range(channels):
+        for channel in range(0 if is_over else channels):
             fill = (table[FILL, channel] - table[MEAN, channel]) * table[GAIN, channel]
             _fill_around(target[channel], whole, frame, np.float32(0), skipped)
             _fill_around(target[channel], frame, content, fill, skipped)
@@ -258,7 +315,7 @@ def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats) -> No
         x_taps = _triangle_taps(x, x_step, left, right - left, width)
         y_taps = _triangle_taps(y, y_step, top, bottom - top, height)
         if enlarges:
-            _enlarge(rows, target, content, x_taps, y_taps, table)
+            _enlarge(rows, target, content, x_taps, y_taps, table, not is_over)
         else:
             _filter(rows, target, content, x_taps, y_taps, table)
 

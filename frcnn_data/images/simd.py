@@ -1,4 +1,4 @@
-"""Loads and stores that numba cannot express, for the pixel kernel. They check no bounds.
+"""Loads, stores and vectors that numba cannot express, for the pixel kernels. They check no bounds.
 
 They are compiled into the cached kernels of `resample.py` and `slant.py`, so after changing one, save those too.
 """
@@ -10,9 +10,9 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.base import BaseContext as Context
-from numba.core.types import Type
+from numba.core.types import Array, IntegerLiteral, Type
 from numba.core.typing import Signature
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 Intrinsic = tuple[Signature, Callable[..., object]]  # what it takes, and what writes its instructions
 
@@ -37,25 +37,105 @@ def _word_at(_typing: object, octets: Type, start: Type) -> Intrinsic:
     return numba.uint64(octets, start), generate
 
 
-def _weigh_quads(
-    _typing: object, out: Type, at: Type, source: Type, start: Type, stride: Type, weights: Type
-) -> Intrinsic:
-    """`out[at : at + 4] = sum(weight * source[start + i * stride :][:4] for i, weight in enumerate(weights))`."""
+class _Lanes(Type):  # type: ignore[misc]
+    """So many float32 in one register, or in as few as the machine can."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Lanes({count})")
+
+
+@register_model(_Lanes)  # type: ignore[untyped-decorator]
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: object, lanes: _Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(ir.FloatType(), lanes.count))
+
+
+def _picked(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _lanes_at(_typing: object, array: Array, start: Type, count: Type) -> Intrinsic | None:
+    """`array[start : start + count]` as lanes, from uint8 or float32. `count` is a constant."""
+    if not isinstance(count, IntegerLiteral):
+        return None
+    lanes = _Lanes(count.literal_value)
+
+    def generate(
+        context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        stored = ir.VectorType(context.get_data_type(array.dtype), lanes.count)
+        loaded = builder.load(_address(context, builder, array, values[0], values[1], stored), align=1)
+        return loaded if array.dtype == numba.float32 else builder.uitofp(loaded, context.get_value_type(lanes))
+
+    return lanes(array, numba.int64, count), generate
+
+
+def _put_lanes(_typing: object, out: Type, start: Type, lanes: _Lanes) -> Intrinsic:
+    """Store them in a float32 array, from `start`."""
 
     def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
-        quad = ir.VectorType(ir.FloatType(), 4)
-        lane = ir.IntType(32)
-        total = cgutils.alloca_once_value(builder, quad(None))
-        taps = context.make_array(weights)(context, builder, values[5])
-        with cgutils.for_range(builder, taps.nitems) as loop:
-            position = builder.add(values[3], builder.mul(loop.index, values[4]))
-            pixel = builder.load(_address(context, builder, source, values[2], position, quad), align=4)
-            weight = builder.insert_element(quad(None), builder.load(builder.gep(taps.data, [loop.index])), lane(0))
-            spread = builder.shuffle_vector(weight, weight, ir.VectorType(lane, 4)([0] * 4))
-            builder.store(builder.fadd(builder.load(total), builder.fmul(spread, pixel)), total)
-        builder.store(builder.load(total), _address(context, builder, out, values[0], values[1], quad), align=4)
+        builder.store(values[2], _address(context, builder, out, values[0], values[1], values[2].type), align=4)
 
-    return numba.void(out, numba.int64, source, numba.int64, numba.int64, weights), generate
+    return numba.void(out, numba.int64, lanes), generate
+
+
+def _quad_of(_typing: object, lanes: _Lanes, first: Type) -> Intrinsic | None:
+    """Four of `lanes`, from the constant `first`."""
+    if not isinstance(first, IntegerLiteral):
+        return None
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        return _picked(builder, values[0], range(first.literal_value, first.literal_value + 4))
+
+    return _Lanes(4)(lanes, first), generate
+
+
+def _spread(builder: ir.IRBuilder, number: ir.Value, like: ir.Value) -> ir.Value:
+    alone = builder.insert_element(like.type(None), number, ir.IntType(32)(0))
+    return _picked(builder, alone, [0] * like.type.count)
+
+
+def _times(_typing: object, lanes: _Lanes, weight: Type) -> Intrinsic:
+    """Each lane multiplied by one number."""
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.fmul(_spread(builder, values[1], values[0]), values[0])
+
+    return lanes(lanes, numba.float32), generate
+
+
+def _add_times(_typing: object, total: _Lanes, lanes: _Lanes, weight: Type) -> Intrinsic:
+    """`total + lanes * weight`, rounded once on every machine."""
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        kind = ir.FunctionType(values[0].type, [values[0].type] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{lanes.count}f32")
+        return builder.call(fused, [values[1], _spread(builder, values[2], values[1]), values[0]])
+
+    return total(total, lanes, numba.float32), generate
+
+
+def _plus(_typing: object, first: _Lanes, second: _Lanes) -> Intrinsic:
+    """Their sum, lane by lane."""
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.fadd(*values)
+
+    return first(first, second), generate
+
+
+def _prefetch(_typing: object, octets: Type, start: Type) -> Intrinsic:
+    """Begin to load the cache line at `start`. It may lie outside `octets`, which does no harm."""
+
+    def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
+        address, option = _address(context, builder, octets, values[0], values[1], ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, option, option, option])
+        for_reading, into_second_level, of_data = option(0), option(2), option(1)
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(prefetch, [address, for_reading, into_second_level, of_data])
+
+    return numba.void(octets, numba.int64), generate
 
 
 def _stream_line(_typing: object, out: Type, source: Type, at: Type) -> Intrinsic:
@@ -80,6 +160,12 @@ def _fence(_typing: object) -> Intrinsic:
 
 
 stream_line: Any = intrinsic(_stream_line)
+prefetch: Any = intrinsic(_prefetch)
 fence: Any = intrinsic(_fence)
 word_at: Any = intrinsic(_word_at)
-weigh_quads: Any = intrinsic(_weigh_quads)
+lanes_at: Any = intrinsic(prefer_literal=True)(_lanes_at)
+put_lanes: Any = intrinsic(_put_lanes)
+quad_of: Any = intrinsic(prefer_literal=True)(_quad_of)
+times: Any = intrinsic(_times)
+add_times: Any = intrinsic(_add_times)
+plus: Any = intrinsic(_plus)

@@ -7,19 +7,22 @@ there. So a picture that shrinks as it turns does not alias, as it would under a
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels
-from ..core.kernels import inner_loop, kernel
-from .simd import word_at
+from ..core.arrays import Doubles, Floats, Indices, Octets, Pixels, Words
+from ..core.kernels import finite_loop, inner_loop, kernel
+from .simd import add_times, lanes_at, plus, prefetch, put_lanes, quad_of, times
 
 Line = tuple[float, float, float, float, int, int]  # a source point, its steps, and the output's columns
 Axis = tuple[int, float, int]  # the source's size along it, the filter's reach, and how many taps cover that
+Firsts = NDArray[np.int32]  # for each output of a row, where its taps start
 
-# Rows of the scratch array, which has a column for each pixel of an output row.
-_ACROSS, _DOWN, _FIRST, _SECOND, _TOTAL, _SUMS, _ROWS = 0, 1, 2, 3, 4, 5, 8
+_AHEAD = 6  # rows of the output whose source is asked for early, as no cache foresees a slanted path
+_VECTOR = 32  # rows are rounded up to this many pixels where they can be, as a loop's remainder is slow
+_LOAD = 16  # the most bytes that are read at once: four pixels and a bit
 
 
-@inner_loop
+@finite_loop
 def _first_tap(centre: float, axis: Axis) -> tuple[float, float]:
     """Its source pixel, and its offset from `centre`."""
     size, reach, taps = axis
@@ -28,77 +31,110 @@ def _first_tap(centre: float, axis: Axis) -> tuple[float, float]:
     return first, first - centre
 
 
-@inner_loop
+@finite_loop
 def _triangle(offset: np.float32, slope: np.float32) -> np.float32:
     return max(np.float32(1) - abs(offset) * slope, np.float32(0))
 
 
-@inner_loop
-def _add_taps(words: Array, column: int, row: int, x_axis: Axis, y_axis: Axis, scratch: Floats) -> None:
-    """Weigh the two neighbouring taps that each word holds."""
-    across, down, first, second, total = (
-        scratch[_ACROSS],
-        scratch[_DOWN],
-        scratch[_FIRST],
-        scratch[_SECOND],
-        scratch[_TOTAL],
-    )
-    x_slope, y_slope = np.float32(1 / x_axis[1]), np.float32(1 / y_axis[1])
-    for i in range(len(words)):
-        weight = _triangle(down[i] + np.float32(row), y_slope)
-        first[i] = weight * _triangle(across[i] + np.float32(column), x_slope)
-        second[i] = weight * _triangle(across[i] + np.float32(column + 1), x_slope)
-        total[i] += first[i] + second[i]
-    for channel in range(3):
-        sums, shift = scratch[_SUMS + channel], np.uint64(8 * channel)
-        for i in range(len(words)):
-            word = np.uint32(words[i] >> shift)
-            sums[i] += first[i] * np.float32(np.uint8(word)) + second[i] * np.float32(np.uint8(word >> np.uint32(24)))
+@finite_loop
+def _weigh_taps(origin: float, step: float, axis: Axis, count: int, firsts: Firsts, weights: Floats) -> None:
+    """Along one axis, for `count` outputs: each one's first source pixel, and a row of `weights` for each tap.
 
-
-@inner_loop
-def _vector_row(
-    octets: Octets,
-    line: Line,
-    x_axis: Axis,
-    y_axis: Axis,
-    scratch: Floats,
-    starts: Array,
-    words: Array,
-    out: Octets,
-    row: int,
-) -> None:
-    """Filter an RGB source along `line`, into a stretch of one row of `out`.
-
-    It takes one pair of taps at a time for the whole stretch, so that all but the gathering vectorises.
+    The last two rows of `weights` are scratch.
     """
-    x, y, x_step, y_step, start, stop = line
-    width, count = x_axis[0], stop - start
-    across, down, total = scratch[_ACROSS], scratch[_DOWN], scratch[_TOTAL]
+    size, reach, taps = axis
+    if reach == 1 and taps == 2:  # plain interpolation, whose weights add up by themselves
+        before, after = weights[0], weights[1]
+        for i in range(count):
+            centre = min(max(origin + np.int32(i) * step, 0.0), size - 1.0)
+            first = min(np.floor(centre), size - 2.0)
+            firsts[i], after[i] = np.int32(first), centre - first
+            before[i] = np.float32(1) - after[i]
+        return
+    offsets, totals = weights[-1], weights[-2]
+    slope = np.float32(1 / reach)
     for i in range(count):
-        left, across[i] = _first_tap(x + np.int32(i) * x_step, x_axis)
-        top, down[i] = _first_tap(y + np.int32(i) * y_step, y_axis)
-        starts[i] = np.int32(3 * (top * width + left))
-    for sums in scratch[_TOTAL:]:
+        first, offsets[i] = _first_tap(origin + np.int32(i) * step, axis)
+        firsts[i] = np.int32(first)
+        totals[i] = 0
+    for tap in range(taps):
+        own = weights[tap]
         for i in range(count):
-            sums[i] = 0
-    for tap_row in range(y_axis[2]):
-        for tap_column in range(0, x_axis[2], 2):
-            # A word is two bytes longer than two pixels. Below the first row they come before, to stay in the image.
-            early = 2 if tap_row else 0
-            offset = np.uint32(3 * (tap_row * width + tap_column) - early)
-            for i in range(count):
-                words[i] = word_at(octets, starts[i] + offset) >> np.uint64(8 * early)
-            _add_taps(words[:count], tap_column, tap_row, x_axis, y_axis, scratch)
+            own[i] = _triangle(offsets[i] + np.float32(tap), slope)
+            totals[i] += own[i]
+    for i in range(count):
+        totals[i] = np.float32(1) / totals[i]
+    for tap in range(taps):
+        own = weights[tap]
+        for i in range(count):
+            own[i] *= totals[i]
+
+
+@inner_loop
+def _pairs(octets: Octets, starts: Firsts, stride: int, across: Floats, down: Floats, quads: Floats) -> None:
+    """Two taps each way. Each output's red, green and blue are one vector of four."""
+    for i in range(len(starts)):
+        upper = times(lanes_at(octets, starts[i], 8), down[0, i])
+        both = add_times(upper, lanes_at(octets, starts[i] + stride, 8), down[1, i])
+        put_lanes(quads, 4 * i, add_times(times(quad_of(both, 0), across[0, i]), quad_of(both, 3), across[1, i]))
+
+
+@inner_loop
+def _fours(
+    octets: Octets, starts: Firsts, stride: int, across: Floats, down: Floats, rows: int, adds: bool, quads: Floats
+) -> None:
+    """Likewise for four taps across and any number of `rows`. If it `adds`, the result joins what is there."""
+    for i in range(len(starts)):
+        sums = times(lanes_at(octets, starts[i], _LOAD), down[0, i])
+        for row in range(1, rows):
+            sums = add_times(sums, lanes_at(octets, starts[i] + row * stride, _LOAD), down[row, i])
+        total = times(quad_of(sums, 0), across[0, i])
+        total = add_times(total, quad_of(sums, 3), across[1, i])
+        total = add_times(total, quad_of(sums, 6), across[2, i])
+        total = add_times(total, quad_of(sums, 9), across[3, i])
+        put_lanes(quads, 4 * i, plus(total, lanes_at(quads, 4 * i, 4)) if adds else total)
+
+
+@inner_loop
+def _filter_row(
+    octets: Octets, starts: Firsts, x_axis: Axis, y_axis: Axis, across: Floats, down: Floats, quads: Floats
+) -> None:
+    stride, columns, rows = 3 * x_axis[0], x_axis[2], y_axis[2]
+    if columns <= 2 and rows == 2:
+        _pairs(octets, starts, stride, across, down, quads)
+    elif columns <= 4 and rows == 3:  # the commonest cases, for which the compiler unrolls the rows
+        _fours(octets, starts, stride, across, down, 3, False, quads)
+    elif columns <= 4 and rows == 4:
+        _fours(octets, starts, stride, across, down, 4, False, quads)
+    else:
+        for column in range(0, columns, 4):
+            _fours(octets[3 * column :], starts, stride, across[column:], down, rows, column > 0, quads)
+
+
+@inner_loop
+def _starts_in_bytes(lefts: Firsts, tops: Firsts, width: int) -> int:
+    """Turn `lefts` into each output's first byte in an RGB source, and return the greatest."""
+    greatest = np.int32(0)
+    for i in range(len(lefts)):
+        lefts[i] = np.int32(3) * (tops[i] * np.int32(width) + lefts[i])
+        greatest = max(greatest, lefts[i])
+    return int(greatest)
+
+
+@inner_loop
+def _deal(quads: Floats, levels: Octets, words: Words, out: Octets, row: int, start: int) -> None:
+    """Round a row into `levels`, which `words` views a pixel at a time, and deal its channels to their planes."""
+    for i in range(4 * len(words)):
+        levels[i] = np.int32(np.rint(quads[i]))
     for channel in range(3):
-        sums, target = scratch[_SUMS + channel], out[channel, row, start:stop]
-        for i in range(count):
-            target[i] = np.rint(sums[i] / total[i])
+        target, shift = out[channel, row, start:], np.uint32(8 * channel)
+        for i in range(len(words)):
+            target[i] = words[i] >> shift
 
 
 @inner_loop
 def _plain_row(source: Pixels, line: Line, x_axis: Axis, y_axis: Axis, out: Octets, row: int) -> None:
-    """As `_vector_row`, a pixel at a time, for masks, gray images and those smaller than the filter."""
+    """Filter along `line` a level at a time: for masks, gray images, and where a vector would pass the source's end."""
     x, y, x_step, y_step, start, stop = line
     x_slope, y_slope = np.float32(1 / x_axis[1]), np.float32(1 / y_axis[1])
     for i in range(stop - start):
@@ -133,19 +169,41 @@ def paint_slanted(source: Pixels, coefficients: Doubles, spans: Indices, out: Oc
     x_step, y_step = coefficients[0, 0], coefficients[1, 0]
     x_axis = _axis(width, x_step, coefficients[0, 1])
     y_axis = _axis(height, y_step, coefficients[1, 1])
-    in_pairs = width, x_axis[1], x_axis[2] + x_axis[2] % 2
-    can_vectorise = channels == 3 and in_pairs[2] <= width and height > 1
     octets = source.reshape(-1)
-    scratch = np.empty((_ROWS, out.shape[2]), np.float32)
-    starts = np.empty(out.shape[2], np.uint32)
-    words = np.empty(out.shape[2], np.uint64)
+    room = out.shape[2] + _VECTOR
+    across = np.zeros((x_axis[2] + 5, room), np.float32)  # with taps of no weight, up to a whole four
+    down = np.empty((y_axis[2] + 2, room), np.float32)
+    firsts = np.empty((2, room), np.int32)
+    quads = np.empty(4 * out.shape[2], np.float32)
+    words = np.empty(out.shape[2], np.uint32)
+    levels = words.view(np.uint8)
+    span_of_reads = 3 * width * (y_axis[2] - 1) + 12 * ((x_axis[2] - 1) // 4) + _LOAD
+    ahead = 3 * (int(_AHEAD * coefficients[1, 1]) * width + int(_AHEAD * coefficients[0, 1]))
     for row in range(len(spans)):
         start, stop = spans[row, 0], spans[row, 1]
         # Pixel centres are at halves, and the filters count from the first source pixel's.
         x = (start + 0.5) * x_step + (row + 0.5) * coefficients[0, 1] + coefficients[0, 2] - 0.5
         y = (start + 0.5) * y_step + (row + 0.5) * coefficients[1, 1] + coefficients[1, 2] - 0.5
-        line = x, y, x_step, y_step, start, stop
-        if can_vectorise:
-            _vector_row(octets, line, in_pairs, y_axis, scratch, starts, words, out, row)
-        else:
-            _plain_row(source, line, x_axis, y_axis, out, row)
+        count = stop - start
+        if channels == 3 and count:
+            lefts, tops = firsts[0, :count], firsts[1, :count]
+            padded = (count + _VECTOR - 1) // _VECTOR * _VECTOR
+            _weigh_taps(x, x_step, x_axis, padded, firsts[0], across)
+            _weigh_taps(y, y_step, y_axis, padded, firsts[1], down)
+            if _starts_in_bytes(lefts, tops, width) + span_of_reads <= len(octets):
+                for i in range(0, count, 4):
+                    prefetch(octets, lefts[i] + ahead)
+                _filter_row(octets, lefts, x_axis, y_axis, across, down, quads)
+                _deal(quads, levels, words[:count], out, row, start)
+                continue
+        _plain_row(source, (x, y, x_step, y_step, start, stop), x_axis, y_axis, out, row)
+
+
+@kernel
+def fill_spans(levels: Octets, spans: Indices, out: Octets) -> None:
+    """Paint a flat colour over `out` [C, H, W], in the columns that `spans` [rows, 2] gives for each row."""
+    for channel in range(len(out)):
+        for row in range(len(spans)):
+            stretch = out[channel, row, spans[row, 0] : spans[row, 1]]
+            for x in range(len(stretch)):
+                stretch[x] = levels[channel]

@@ -106,12 +106,14 @@ class IndexedData(ABC):
         """Why threads cannot load it, if they cannot."""
         return self._pipeline.not_on_threads if self._pipeline else None
 
-    def fetch(self, indices: Indices, item_seeds: Seeds, allocate: Allocate, epoch: int = 0) -> Pair:
+    def fetch(
+        self, indices: Indices, item_seeds: Seeds, allocate: Allocate, epoch: int = 0, batch_seed: int = 0
+    ) -> Pair:
         """For samplers: the items at `indices`, each with its seed. Transformed images come as a `Canvas`."""
         if self._pipeline is None:
             return self._load(self._underlying(indices), allocate)
         groups, targets = self._images(self._underlying(indices))
-        return self._pipeline.run(groups, item_seeds, allocate, epoch), targets
+        return self._pipeline.run(groups, item_seeds, allocate, epoch, batch_seed), targets
 
     def _checked(self, indices: ArrayLike) -> Indices:
         rows = np.asarray(indices)
@@ -131,7 +133,8 @@ class IndexedData(ABC):
         """
         rows = self._checked(indices)
         wanted = rows if len(rows) else np.zeros(1, np.int64)  # one item gives an empty result its shape
-        found = self.fetch(wanted, seeds.derive_many(seeds.checked(seed), len(wanted)), np.empty)
+        seed = seeds.checked(seed)
+        found = self.fetch(wanted, seeds.derive_many(seed, len(wanted)), np.empty, batch_seed=seed)
         found = map_arrays(lambda leaf: (leaf.array if isinstance(leaf, Canvas) else leaf)[: len(rows)], found)
         return _into(inputs, found[0], "inputs"), _into(targets, found[1], "targets")
 

@@ -13,8 +13,8 @@ from ..images.canvas import Allocate, Canvas
 from ..images.layer import Layer
 from ..images.normalize import Normalization, Normalize, normalization
 from ..images.render import paint_layers, placements_of
-from ..transforms.chain import Step, apply, as_transform, reason_against_threads
-from ..transforms.protocol import Context, Transform
+from ..transforms.chain import Step, as_transform, every_step, reason_against_threads
+from ..transforms.protocol import Context, Transform, apply
 from ..transforms.scene import Scene
 from .groups import Group
 
@@ -32,13 +32,18 @@ class _Normalized(Transform):
 
 
 class _Batch:
-    """A canvas that takes its size from the first image, and holds the others to it."""
+    """What a batch's images share. Its canvas takes its size from the first, and holds the others to it."""
 
-    def __init__(self, count: int, allocate: Allocate, normalize: Normalize | None) -> None:
+    def __init__(self, count: int, allocate: Allocate, normalize: Normalize | None, epoch: int, seed: int) -> None:
         self._count = count
         self._allocate = allocate
         self._normalize = normalize
+        self._epoch = epoch
+        self._seed = seed
         self.canvas: Canvas | None = None
+
+    def context(self, item_seed: int | Seeds) -> Context:
+        return Context(item_seed, self._epoch, batch_seed=self._seed, drawn=_FIRST_DRAW)
 
     def canvas_for(self, scene: Scene, group: Group, first_row: int) -> Canvas:
         """`scene` is one image of `group`, or all of them at once."""
@@ -75,6 +80,9 @@ class Pipeline:
             elif step is not None:
                 self._transforms.append(as_transform(step, "a step"))
                 self.steps.append(step)
+        for transform in every_step(self._transforms):
+            expected = "for one image. Only a detection sampler can join the labels of several"
+            require(not transform.needs_partners, "A step of labelled images", transform, expected)
         self.description = described(self.steps)  # now, before a step can change as it runs
         self.not_on_threads = reason_against_threads(self._transforms)
 
@@ -83,14 +91,19 @@ class Pipeline:
             scene = apply(transform, scene, context)
         return scene.zoomed()
 
-    def _paint_together(self, group: Group, item_seeds: Seeds, epoch: int, batch: _Batch, first_slot: int) -> None:
+    def _paint_together(self, group: Group, item_seeds: Seeds, batch: _Batch, first_slot: int) -> None:
         """One scene stands for the whole group: its sizes and draws are arrays, and its image is only the first."""
         first = group.image(0)
         layer = Layer(first, View((group.widths, group.heights)))
         scene = Scene(width=group.widths, height=group.heights, layers=(layer,), channels=first.channels)
-        scene = self._transformed(scene, Context(item_seeds, epoch, drawn=_FIRST_DRAW))
+        scene = self._transformed(scene, batch.context(item_seeds))
         *backdrops, image = scene.layers
-        is_plain = len(backdrops) < 2 and image.content is first and image.view.is_upright and not image.recolours
+        is_plain = (
+            len(backdrops) < 2
+            and image.content is first
+            and image.view.is_upright
+            and not (image.recolours or image.adjustments)
+        )
         require(is_plain, "is_vectorised", True, "false for a step that does more than resize, crop and flip")
         backdrop = backdrops[0] if backdrops else None
         placements = placements_of(
@@ -99,19 +112,21 @@ class Pipeline:
         canvas = batch.canvas_for(scene, group, 0)
         group.paint(canvas, first_slot, placements, backdrop.colour(scene.channels) if backdrop else ())
 
-    def _paint_each(self, group: Group, item_seeds: Seeds, epoch: int, batch: _Batch, first_slot: int) -> None:
+    def _paint_each(self, group: Group, item_seeds: Seeds, batch: _Batch, first_slot: int) -> None:
         for row, seed in enumerate(item_seeds.tolist()):
-            scene = self._transformed(Scene.of(group.image(row)), Context(seed, epoch, drawn=_FIRST_DRAW))
+            scene = self._transformed(Scene.of(group.image(row)), batch.context(seed))
             paint_layers(batch.canvas_for(scene, group, row), first_slot + row, scene.layers, scene.width, scene.height)
 
-    def run(self, groups: Iterable[Group], item_seeds: Seeds, allocate: Allocate, epoch: int = 0) -> Canvas:
+    def run(
+        self, groups: Iterable[Group], item_seeds: Seeds, allocate: Allocate, epoch: int = 0, batch_seed: int = 0
+    ) -> Canvas:
         """All of `groups`' images, which have a seed each, as one batch."""
         is_vectorised = all(transform.is_vectorised for transform in self._transforms)
         paint = self._paint_together if is_vectorised else self._paint_each
-        batch = _Batch(len(item_seeds), allocate, self.normalize)
+        batch = _Batch(len(item_seeds), allocate, self.normalize, epoch, batch_seed)
         slot = 0
         for group in groups:
-            paint(group, item_seeds[slot : slot + len(group)], epoch, batch, slot)
+            paint(group, item_seeds[slot : slot + len(group)], batch, slot)
             slot += len(group)
         assert batch.canvas is not None
         return batch.canvas

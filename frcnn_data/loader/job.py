@@ -1,7 +1,7 @@
 """Makes one rank's batch of one step. The same code runs in the loop's thread, in threads and in processes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from ..core import seeds, stages
 from ..core.errors import ImageError
 from ..images.canvas import Allocate
+from ..images.recent import RecentPictures
 from ..samplers.protocol import BaseSampler
 
 MOST_REDRAWS = 5
@@ -38,6 +39,7 @@ class Job:
     rank: int
     world_size: int
     replace_unreadable: bool
+    recent: RecentPictures = field(default_factory=RecentPictures, compare=False)
 
     def steps(self, start: Position) -> range:
         """In training, ranks share every batch. In evaluation they take turns, or share if there are too few."""
@@ -76,7 +78,9 @@ class Job:
         sharers = len(range(position.step, self.world_size, total))
         return items[self.rank // total :: sharers]
 
-    def _redrawn(self, item: object, attempt: int, position: Position, slot: int) -> object:
+    def _redrawn(self, item: object, attempt: int, error: ImageError, position: Position, slot: int) -> object:
+        if (own := self.sampler.redraw_partner(item, attempt, error)) is not None:
+            return own
         if (own := self.sampler.redraw(item, attempt)) is not None:
             return own
         step_seed = seeds.derive(seeds.signed(self.seed), -1 - position.epoch, position.step)
@@ -87,34 +91,39 @@ class Job:
     def _readable(self, items: Sequence[object], position: Position, warnings: list[str]) -> list[object]:
         """Evaluation leaves an unreadable image out, since another in its place would be scored twice."""
         kept = []
+        most_redraws = MOST_REDRAWS * self.sampler.images_an_item
         for slot, item in enumerate(items, self.rank * len(items)):
-            for attempt in range(MOST_REDRAWS + 1):
+            for attempt in range(most_redraws + 1):
                 try:
                     self.sampler.make([item], np.empty)
                 except ImageError as error:
-                    if attempt == MOST_REDRAWS:
+                    if attempt == most_redraws:
                         message = f"{attempt + 1} images drawn in a row were unreadable. The last: {error}"
                         raise ImageError(message) from None
                     warnings.append(f"{'Replaced' if self.sampler.train else 'Left out'} an unreadable image: {error}")
                     if not self.sampler.train:
                         break
-                    item = self._redrawn(item, attempt, position, slot)
+                    item = self._redrawn(item, attempt, error, position, slot)
                 else:
                     kept.append(item)
                     break
         return kept
+
+    def _make(self, items: Sequence[object], position: Position, allocate: Allocate, warnings: list[str]) -> object:
+        try:
+            return self.sampler.make(items, allocate) if len(items) or self.sampler.train else None
+        except ImageError:
+            if not self.replace_unreadable:
+                raise
+        items = self._readable(items, position, warnings)
+        return self.sampler.make(items, allocate) if items else None
 
     def run(self, position: Position, allocate: Allocate) -> Outcome:
         seconds = stages.start()
         warnings: list[str] = []
         items = self._share(self.sampler.plan(self.seed, *position), position)
         stages.charge("plan")
-        try:
-            batch = self.sampler.make(items, allocate) if len(items) or self.sampler.train else None
-        except ImageError:
-            if not self.replace_unreadable:
-                raise
-            items = self._readable(items, position, warnings)
-            batch = self.sampler.make(items, allocate) if items else None
+        with self.recent.step(position.epoch * self.sampler.steps(position.epoch) + position.step, len(items)):
+            batch = self._make(items, position, allocate, warnings)
         stages.charge("sample")
         return Outcome(batch, seconds, warnings)

@@ -175,9 +175,15 @@ class Loader(Generic[AnySampler]):
             self._end(run)
         self._cursor = Cursor(position)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next `for` that epoch, from its start or from a restored step within it."""
-        self._seek(self._cursor.start_of(require_int("epoch", epoch, 0)))
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        """Make the next `for` that epoch: from `step`; or else from its start, or from a restored step within it."""
+        epoch = require_int("epoch", epoch, 0)
+        self._seek(self._cursor.start_of(epoch) if step is None else self._checked(Position(epoch, step), "step"))
+
+    def _checked(self, position: Position, key: str) -> Position:
+        steps = self.sampler.steps(position.epoch)
+        require(require_int(key, position.step, 0) < max(steps, 1), key, position.step, f"below the epoch's {steps}")
+        return position
 
     def state_dict(self) -> saved_state.State:
         """Plain JSON, the same on every rank. It counts batches delivered, not prefetched."""
@@ -186,9 +192,7 @@ class Loader(Generic[AnySampler]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `for` go on from `state`. One from other data, settings or seed is a ValueError."""
         position = saved_state.restore(state, self.seed, self.sampler.fingerprint)
-        steps = self.sampler.steps(position.epoch)
-        require(position.step < max(steps, 1), "the state's step", position.step, f"below the epoch's {steps}")
-        self._seek(position)
+        self._seek(self._checked(position, "the state's step"))
 
     def _stream(self, job: Job, delivery: "Delivery", start: Position) -> Stream:
         positions = job.positions(start)

@@ -31,6 +31,7 @@ from ..images.decode import Decoding
 from ..images.header import MAX_PIXELS, Exif
 from ..images.image import ImageFile
 from ..images.levels import Bands, Levels
+from ..images.recent import Reuse
 from ..images.survey import survey_levels
 from ..sources.folder import Folder
 
@@ -305,8 +306,8 @@ class Columns:
     def path(self, row: int) -> str:
         return self.sources[self.root_rows.item(row)].name(self.file(row))
 
-    def image_file(self, row: int, decoding: Decoding) -> ImageFile:
-        return ImageFile(self.sources[self.root_rows.item(row)], self.file(row), self.size(row), decoding)
+    def image_file(self, row: int, decoding: Decoding, reuse: Reuse | None = None) -> ImageFile:
+        return ImageFile(self.sources[self.root_rows.item(row)], self.file(row), self.size(row), decoding, reuse)
 
     def annotated(self, row: int) -> slice:
         """An image's rows in the columns by annotation."""

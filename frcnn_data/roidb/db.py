@@ -25,6 +25,7 @@ from ..images.decode import Decoding
 from ..images.image import ImageFile
 from ..images.layer import Layer
 from ..images.levels import Levels
+from ..images.recent import Reuse
 from ..proposals import pickles
 from ..proposals.table import Entry
 from ..transforms.scene import Scene
@@ -253,10 +254,10 @@ class RoiDB:
         """An image's file, not yet read."""
         return self.columns.image_file(self._selection[index], self.decoding)
 
-    def scene(self, index: int, decoding: Decoding | None = None) -> Scene:
+    def scene(self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None) -> Scene:
         """An image with its objects and proposals, as a sampler's first step gets it. Nothing is read or copied."""
         columns, row = self.columns, self._selection[index]
-        image = columns.image_file(row, decoding or columns.decoding)
+        image = columns.image_file(row, decoding or columns.decoding, reuse)
         width, height = image.size
         views = (View(image.size),)
         annotated, proposed = columns.annotated(row), columns.proposed(row)

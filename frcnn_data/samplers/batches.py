@@ -54,7 +54,9 @@ class DetectionBatch(Batch):
     def _warp(self, image: int) -> Warp:
         warp = self.provenance.warps[image]
         if warp is None:
-            raise ValueError("augment cannot be undone, as it holds a function, a torchvision pipeline or an overlay.")
+            raise ValueError(
+                "augment cannot be undone, as it holds a function, another library's pipeline or a mix of images."
+            )
         return warp
 
     def _owners(self, boxes: Values) -> Array:

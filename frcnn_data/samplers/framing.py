@@ -3,26 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from types import EllipsisType
-from typing import TypeVar
 
 from ..core import seeds, stages
-from ..core.errors import require, require_int, require_number
+from ..core.errors import require, require_int, require_number, several
 from ..core.naming import Json, described_settings
 from ..images.canvas import Allocate, Canvas
 from ..images.decode import Decoding
 from ..images.masks import whole_masks
 from ..images.normalize import Normalization, normalization
+from ..images.recent import PARTNER_STEPS
 from ..images.render import paint_layers
 from ..roidb.db import RoiDB
-from ..transforms.chain import Step, apply, as_transform, reason_against_threads
-from ..transforms.protocol import Context, Resizing
+from ..transforms.chain import Step, as_transforms, evaluation_resizing, every_step, reason_against_threads
+from ..transforms.protocol import Context, Resizing, Transform
 from ..transforms.scene import Scene, rounded_size
 from .batch import delivered
 from .batches import DetectionBatch, Provenance
+from .partners import Partners
 from .protocol import Draw
 from .targets import InstanceMasks, Targets
-
-Setting = TypeVar("Setting")
 
 IMAGES_PER_BATCH = 2
 SCALES = (600,)
@@ -30,14 +29,7 @@ MAX_SIZE = 1000
 FLIP = 0.5
 PAD_MULTIPLE = 1
 NORMALIZE: Normalization = "imagenet"
-AUGMENT, PICK = range(2)  # streams of an item's seed
-
-
-def several(setting: Setting | Sequence[Setting] | None) -> tuple[Setting, ...]:
-    """A setting that takes one or a list."""
-    if setting is None:
-        return ()
-    return tuple(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else (setting,)  # type: ignore[return-value]
+PICK = 1  # a stream of an item's seed; the steps take 0
 
 
 def round_up(side: int, multiple: int) -> int:
@@ -58,6 +50,7 @@ class Framing:
         normalize: Normalization,
         augment: Step | Sequence[Step] | None,
         targets: Targets | Sequence[Targets] | None,
+        square: Transform | None = None,
         decoding: Decoding | None = None,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
@@ -76,10 +69,19 @@ class Framing:
         for target in self.targets:
             require(isinstance(target, Targets), "targets", target, "MaskTargets() or InstanceMasks()")
             require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
-        self._transforms = [as_transform(step, "augment") for step in self.augment]
-        self._resizing: Resizing | None = None
-        for transform in self._transforms:
-            self._resizing = transform.evaluation_resizing(self._resizing)
+        self._square = square
+        self._transforms = as_transforms(augment, "augment")
+        self._fixed_resizing = evaluation_resizing(self._transforms)
+        self._resizing = self._fixed_resizing or Resizing(self.scales, self.max_size, square)
+        steps = list(every_step(self._transforms))
+        for step in steps:
+            require(
+                roidb.has_masks or not step.needs_masks, "augment", step, "left out, or the roidb built with masks=True"
+            )
+        self._with_masks = bool(self.targets) or any(step.needs_masks for step in steps)
+        self.has_partners = any(step.needs_partners for step in steps)
+        self._partners = Partners(roidb, self.decoding, self._resizing, steps) if self.has_partners else None
+        self.images_an_item = 1 + PARTNER_STEPS * self.has_partners
         self._class_count = len(roidb.class_names) - 1
         self._with_whole_masks = InstanceMasks() in self.targets
         self.not_on_threads = reason_against_threads(self._transforms)
@@ -98,17 +100,18 @@ class Framing:
             "normalize": self.normalize,
             "augment": self.augment,
             "targets": self.targets,
-        }
+        } | ({"square": self._square} if self._square else {})
 
     def describe(self) -> dict[str, Json]:
         """What inference must repeat."""
-        scales, max_size = self._resizing or Resizing(self.scales, self.max_size)
+        scales, max_size, square = self._resizing
         return described_settings(
             {
                 "class_names": self.roidb.class_names,
                 "category_ids": self.roidb.category_ids,
                 "scales": scales or None,
                 "max_size": max_size,
+                **({"square": square} if square else {}),
                 "pad_multiple": self.pad_multiple,
                 "normalize": self.normalize and asdict(self.normalize),
                 "levels": self.decoding.levels,
@@ -118,7 +121,14 @@ class Framing:
 
     def _resized(self, scene: Scene, draw: float) -> Scene:
         if scene.is_sized:
+            if self._fixed_resizing is None:
+                steps = " or ".join(map(repr, self._transforms))
+                raise ValueError(
+                    f"{steps} fixes the size, so it must say how to evaluate: define `evaluation_resizing`."
+                )
             return scene.zoomed()
+        if self._square:
+            return self._square(scene, Context(0))
         width, height = scene.stretched_size
         factor = scene.zoom
         if self.scales:
@@ -127,17 +137,26 @@ class Framing:
             factor = min(factor, self.max_size / max(width, height))
         return scene.resize(*rounded_size(width * factor, height * factor))
 
-    def scene(self, item: Draw) -> Scene:
+    def _augmented(self, item: Draw) -> Scene:
+        if self._partners:
+            scene, partners = self._partners.own_scene(item), self._partners.of(item)
+        else:
+            scene, partners = self.roidb.scene(item.row, self.decoding), None
+        context = Context(
+            item.seed,
+            item.epoch,
+            batch_seed=item.batch_seed,
+            partners=partners,
+            class_count=self._class_count,
+            with_masks=self._with_masks,
+        )
+        return context.run(self._transforms, scene)
+
+    def scene(self, item: Draw, with_proposals: bool = True) -> Scene:
         """An item's image as it will be in the batch."""
-        scene = self.roidb.scene(item.row, self.decoding)
-        for number, transform in enumerate(self._transforms):
-            seed = seeds.derive(item.seed, AUGMENT, number)
-            context = Context(seed, item.epoch, class_count=self._class_count, with_masks=bool(self.targets))
-            scene = apply(transform, scene, context)
-            if scene.is_sized and self._resizing is None:
-                raise ValueError(
-                    f"{transform!r} fixes the size, so it must say how to evaluate: define `evaluation_resizing`."
-                )
+        scene = self._augmented(item) if self._transforms else self.roidb.scene(item.row, self.decoding)
+        if self._transforms and not with_proposals and len(scene.proposals):  # tidying would work out their boxes
+            scene = scene.replace(proposals=scene.proposals.select(()))
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
         scene = self._resized(scene, scale_draw)
         if flip_draw < self.flip:

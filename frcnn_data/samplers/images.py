@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import seeds
 from ..core.arrays import Floats, Indices
-from ..core.errors import DataError, require, require_int
+from ..core.errors import DataError, ImageError, require, require_int
 from ..images.canvas import Allocate
 from ..images.levels import checked_bands, checked_levels
 from ..images.normalize import Normalization
@@ -16,12 +16,13 @@ from ..roidb.db import RoiDB
 from ..roidb.stats import BoxStats
 from ..transforms.chain import Step
 from ..transforms.scene import Scene
+from ..transforms.squares import square_from
 from . import framing
 from .batch import delivered
 from .batches import ImageBatch, ProposalBatch
 from .framing import Framing
 from .order import Order, Passes, Shuffled
-from .protocol import ITEMS, BaseSampler, Draw
+from .protocol import BATCH, ITEMS, BaseSampler, Draw
 from .targets import InstanceMasks
 
 Description = dict[str, Any]  # plain JSON
@@ -56,12 +57,12 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         max_size: caps the longer side. Left out, it is 1000, or no cap with `scales=None`.
         flip: the probability of swapping left and right; by default 0.5 with `train`, else 0.
         pad_multiple: the batch's height and width are rounded up to it.
-        normalize: "imagenet", "caffe", a `Normalize`, or None for uint8.
+        normalize: "imagenet", "caffe", "unit" for 0 to 1, a `Normalize`, or None for uint8.
         keep_empty: with `train`, whether images without labels are used too.
         steps_per_epoch: with `train`; by default one pass over the images.
         order: with `train`: `Shuffled()`, `WithReplacement()` or `RepeatFactor()`.
         augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
-            function of `(sample, rng)`, or a torchvision v2 transform.
+            function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
         targets: `InstanceMasks()` adds `gt_masks`.
     """
 
@@ -93,6 +94,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
             train or is_in_order, "order and steps_per_epoch", (order, steps_per_epoch), "left out, unless train=True"
         )
         model = like.describe() if isinstance(like, Describes) else dict(like or {})
+        square = square_from(model.get("square")) if scales is ... and max_size is ... else None
         if max_size is ... and scales is not None:  # asking for the images' own size asks for no cap either
             max_size = model.get("max_size", ...)
         if scales is ...:
@@ -107,6 +109,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
             normalize=model.get("normalize", framing.NORMALIZE) if normalize is ... else normalize,
             augment=augment,
             targets=targets,
+            square=square,
             decoding=roidb.decoding._replace(
                 levels=checked_levels(model.get("levels")) or roidb.levels,
                 bands=roidb.decoding.bands or checked_bands(model.get("bands")),
@@ -122,10 +125,14 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         self.train = bool(train)
         self.batch_size = require_int("images_per_batch", images_per_batch)
         self.not_on_threads = self._framing.not_on_threads
+        self.images_an_item = self._framing.images_an_item
         self.box_stats = BoxStats.from_dict(model["box_stats"]) if "box_stats" in model else None
         self._passes = None
         if train:
-            self._passes = Passes(roidb, _trainable(roidb, bool(keep_empty)), self.batch_size, order, steps_per_epoch)
+            pool = _trainable(roidb, bool(keep_empty))
+            self._passes = Passes(roidb, pool, self.batch_size, order, steps_per_epoch, self._framing.has_partners)
+        elif self._framing.has_partners:
+            raise ValueError("augment mixes several images, which evaluation cannot score. Set train=True.")
         self._settle(
             ProposalSampler if isinstance(self, ProposalSampler) else ImageSampler,
             **self._framing.settings(),
@@ -148,10 +155,14 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         if self._passes:
             return self._passes.plan(seed, epoch, step)
         indices = range(len(self.roidb))[step * self.batch_size : (step + 1) * self.batch_size]
-        return [Draw(index, seeds.derive(seed, ITEMS, index), epoch) for index in indices]
+        batch_seed = seeds.derive(seed, BATCH, step)
+        return [Draw(index, seeds.derive(seed, ITEMS, index), epoch, batch_seed=batch_seed) for index in indices]
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         return self._passes.redraw(item, attempt) if self._passes else item
+
+    def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
+        return self._passes.redraw_partner(item, attempt, error) if self._passes else None
 
     def _image_labels(self, scenes: list[Scene]) -> Floats:
         shown = np.zeros((len(scenes), len(self._category_ids)), np.float32)
@@ -169,7 +180,8 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         )
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ImageBatch:
-        return self._image_batch(items, [self._framing.scene(item) for item in items], allocate)
+        scenes = [self._framing.scene(item, with_proposals=False) for item in items]
+        return self._image_batch(items, scenes, allocate)
 
 
 class ProposalSampler(ImageSampler):

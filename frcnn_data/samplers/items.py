@@ -15,7 +15,7 @@ from ..images.canvas import Allocate
 from ..indexed.base import IndexedData
 from .batch import Batch, Tensor, delivered
 from .order import RecentPasses
-from .protocol import ITEMS, ORDER, BaseSampler, Draw, Draws
+from .protocol import BATCH, ITEMS, ORDER, BaseSampler, Draw, Draws
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -105,7 +105,8 @@ class ItemSampler(BaseSampler[Draw, ItemBatch]):
         start = epoch * self.epoch_size + span.start
         item_seeds = seeds.derive_many(seeds.derive(seed, ITEMS, start), len(span))
         so_far = (step + 1) * self.batch_size if self.drop_last else span.stop
-        return Draws(self._indices(seed, start, len(span)), item_seeds, epoch, delivered=so_far)
+        rows = self._indices(seed, start, len(span))
+        return Draws(rows, item_seeds, epoch, delivered=so_far, batch_seed=seeds.derive(seed, BATCH, start))
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         seed = item.retry_seed(attempt)
@@ -113,7 +114,7 @@ class ItemSampler(BaseSampler[Draw, ItemBatch]):
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ItemBatch:
         draws = Draws.of(items)
-        inputs, targets = self.data.fetch(draws.rows, draws.seeds, allocate, draws.epoch)
+        inputs, targets = self.data.fetch(draws.rows, draws.seeds, allocate, draws.epoch, draws.batch_seed)
         return ItemBatch(
             inputs=inputs, targets=targets, indices=delivered(draws.rows.copy()), delivered=draws.delivered
         )

@@ -8,9 +8,10 @@ import numpy as np
 
 from ..core import seeds
 from ..core.arrays import Doubles, Indices
-from ..core.errors import require, require_int, require_number
+from ..core.errors import ImageError, require, require_int, require_number
+from ..images.recent import PARTNER_STEPS
 from ..roidb.db import RoiDB
-from .protocol import ITEMS, ORDER, Draw
+from .protocol import BATCH, ITEMS, ORDER, Draw
 
 _BATCHES, _ROUNDING_ORDER, _ROUNDING_OFFSET = range(3)  # streams of a pass's seed
 
@@ -100,12 +101,15 @@ def _topped_up(images: Indices, donors: Indices, size: int) -> Indices:
 class Passes:
     """Batches of `roidb`'s images `pool`. Every pass has the same length, so any step is found in constant time."""
 
-    def __init__(self, roidb: RoiDB, pool: Indices, size: int, order: Order, steps_per_epoch: int | None) -> None:
+    def __init__(
+        self, roidb: RoiDB, pool: Indices, size: int, order: Order, steps_per_epoch: int | None, with_partners: bool
+    ) -> None:
         require(isinstance(order, Order), "order", order, "Shuffled(), WithReplacement() or RepeatFactor()")
         self._roidb = roidb
         self._pool = pool
         self._size = size
         self._order = order
+        self._steps_back = PARTNER_STEPS if with_partners else 0
         self._recent = RecentPasses()
         widths, heights = roidb.sizes.T
         self._is_tall = heights > widths
@@ -139,13 +143,34 @@ class Passes:
         batches = np.concatenate(whole + last).reshape(-1, size)
         return batches[seeds.permutation(seeds.derive(seed, _BATCHES), len(batches))]
 
+    def _images_at(self, seed: int, position: int) -> list[int]:
+        """Steps before the first come from passes with negative numbers."""
+        number, row = divmod(position, self._batches_a_pass)
+        return self._recent.get(seeds.derive(seed, ORDER, number), self._arrange)[row].tolist()
+
     def plan(self, seed: int, epoch: int, step: int, head: int = 0) -> list[Draw]:
         position = epoch * self.steps + step
-        number, row = divmod(position, self._batches_a_pass)
-        images = self._recent.get(seeds.derive(seed, ORDER, number), self._arrange)[row].tolist()
-        item_seeds = seeds.derive_many(seeds.derive(seed, ITEMS, position), len(images)).tolist()
-        return [Draw(image, item_seed, epoch, head) for image, item_seed in zip(images, item_seeds, strict=True)]
+        steps = [self._images_at(seed, past) for past in range(position - self._steps_back, position + 1)]
+        item_seeds = seeds.derive_many(seeds.derive(seed, ITEMS, position), self._size).tolist()
+        batch_seed = seeds.derive(seed, BATCH, position)
+        return [
+            Draw(rows[0], item_seed, epoch, head, 0, batch_seed, rows[1:])
+            for rows, item_seed in zip(zip(*reversed(steps), strict=True), item_seeds, strict=True)
+        ]
+
+    def _any_row(self, seed: int) -> int:
+        return int(self._pool[seed % len(self._pool)])
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         seed = item.retry_seed(attempt)
-        return item._replace(row=int(self._pool[seed % len(self._pool)]), seed=seed)
+        return item._replace(row=self._any_row(seed), seed=seed)
+
+    def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
+        """The item keeps its own image and its draws, so that one bad file costs no good ones their turn."""
+        is_bad = [self._roidb.image_file(row).name == error.file for row in (item.row, *item.earlier)]
+        if is_bad[0] or not any(is_bad):
+            return None
+        other = self._any_row(item.retry_seed(attempt))
+        return item._replace(
+            earlier=tuple(other if bad else row for row, bad in zip(item.earlier, is_bad[1:], strict=True))
+        )

@@ -12,14 +12,14 @@ import numpy as np
 from ..core import seeds
 from ..core.arrays import Indices, Seeds
 from ..core.documents import to_json
-from ..core.errors import require
+from ..core.errors import ImageError, require
 from ..core.naming import NAME, Json, described_settings
 from ..images.canvas import Allocate
 
 Item = TypeVar("Item")
 Made = TypeVar("Made", covariant=True)
 
-ORDER, ITEMS, HEAD = range(3)  # streams of a loader's seed
+ORDER, ITEMS, HEAD, BATCH = range(4)  # streams of a loader's seed
 
 
 _SHOWN = {"images", "images_per_batch", "batch_size", "epoch_size", "rois_per_image", "scales", "max_size", "train"}
@@ -60,6 +60,7 @@ class BaseSampler(ABC, Generic[Item, Made]):
     train = True  # if not, ranks take whole batches in turn
     batch_size: int | None = None  # what the world size must divide; None means the first plan's length
     not_on_threads: str | None = None  # a reason to refuse threads
+    images_an_item = 1  # about how many files one item shows
     _fixed: frozenset[str] = frozenset()
     _fingerprint: dict[str, Json]
 
@@ -77,6 +78,10 @@ class BaseSampler(ABC, Generic[Item, Made]):
 
     def redraw(self, item: Item, attempt: int) -> Item | None:
         """The item to try in place of an unreadable one. None lets the loader draw one from a random step."""
+        return None
+
+    def redraw_partner(self, item: Item, attempt: int, error: ImageError) -> Item | None:
+        """The item with another partner, if `error` is about one of those, and not about its own image."""
         return None
 
     def _settle(self, kind: type, /, **settings: object) -> None:
@@ -160,6 +165,8 @@ class Draw(NamedTuple):
     epoch: int = 0
     head: int = 0
     delivered: int = 0
+    batch_seed: int = 0
+    earlier: tuple[int, ...] = ()  # the rows that its slot held in the last steps, latest first, if it needs partners
 
     def retry_seed(self, attempt: int) -> int:
         """The seed of the item that replaces this one, if it is unreadable."""
@@ -175,6 +182,7 @@ class Draws(Sequence[Draw]):
     epoch: int = 0
     head: int = 0
     delivered: int = 0
+    batch_seed: int = 0
 
     @classmethod
     def of(cls, items: Sequence[Draw]) -> "Draws":
@@ -182,7 +190,8 @@ class Draws(Sequence[Draw]):
             return items
         rows = np.array([item.row for item in items])
         item_seeds = np.array([item.seed for item in items])
-        return cls(rows, item_seeds, items[0].epoch, items[0].head, items[0].delivered)
+        first = items[0]
+        return cls(rows, item_seeds, first.epoch, first.head, first.delivered, first.batch_seed)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -194,4 +203,5 @@ class Draws(Sequence[Draw]):
     def __getitem__(self, index: int | slice) -> "Draw | Draws":
         if isinstance(index, slice):
             return replace(self, rows=self.rows[index], seeds=self.seeds[index])
-        return Draw(int(self.rows[index]), int(self.seeds[index]), self.epoch, self.head, self.delivered)
+        row, seed = int(self.rows[index]), int(self.seeds[index])
+        return Draw(row, seed, self.epoch, self.head, self.delivered, self.batch_seed)

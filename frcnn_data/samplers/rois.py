@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import seeds, stages
 from ..core.arrays import Floats, Indices, Labels
-from ..core.errors import DataError, require, require_int
+from ..core.errors import DataError, ImageError, require, require_int, several
 from ..core.report import log
 from ..core.watch import digest_of
 from ..geometry import boxes
@@ -21,7 +21,7 @@ from ..transforms.scene import Scene
 from . import framing
 from .batch import delivered
 from .batches import RoiBatch
-from .framing import PICK, Framing, several
+from .framing import PICK, Framing
 from .images import Description
 from .order import Order, Passes, Shuffled
 from .pick import Pick, Picked, Picker
@@ -68,14 +68,14 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         max_size: caps the longer side. Left out, it is 1000, or no cap with `scales=None`.
         flip: the probability of swapping left and right.
         pad_multiple: the batch's height and width are rounded up to it.
-        normalize: "imagenet", "caffe", a `Normalize`, or None for uint8.
+        normalize: "imagenet", "caffe", "unit" for 0 to 1, a `Normalize`, or None for uint8.
         box_stats: what normalises the regression targets: the roidb's own, "shared" or "per_class"; four weights
             such as (10, 10, 5, 5); or a `BoxStats`.
         keep_empty: whether to train on images without objects too.
         steps_per_epoch: by default one pass, whose last batch is topped up with repeats.
         order: `Shuffled()`, `WithReplacement()` or `RepeatFactor()`.
         augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
-            function of `(sample, rng)`, or a torchvision v2 transform.
+            function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
         pick: any of `IntegralHeads()`, `JitteredBoxes()`, `IouBalanced()` and `InstanceBalanced()`.
         targets: either or both of `MaskTargets()` and `InstanceMasks()`.
 
@@ -122,12 +122,13 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         self.roidb = roidb
         self.batch_size = require_int("images_per_batch", images_per_batch)
         self.not_on_threads = self._framing.not_on_threads
+        self.images_an_item = self._framing.images_an_item
         if not roidb.object_counts.any():
             raise DataError(roidb.why_untrainable())
         if not (self._picker.jitter or roidb.proposal_counts.any()):
             log.warning("The roidb has no proposals, so no ROI is background. Give it some, or pick=JitteredBoxes().")
         trainable = np.flatnonzero(roidb.object_counts + bool(keep_empty))
-        self._passes = Passes(roidb, trainable, self.batch_size, order, steps_per_epoch)
+        self._passes = Passes(roidb, trainable, self.batch_size, order, steps_per_epoch, self._framing.has_partners)
         self.box_stats = _box_stats(box_stats, roidb, fg_iou, flip)
         self._mean, self._std = self.box_stats.tables
         self._label_count = len(roidb.class_names)
@@ -163,6 +164,9 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         return self._passes.redraw(item, attempt)
+
+    def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
+        return self._passes.redraw_partner(item, attempt, error)
 
     def _roi_columns(self, scenes: list[Scene], picks: list[Picked]) -> _RoiColumns:
         total = sum([len(picked.chosen) for picked in picks])

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..core.errors import require_int, require_number, require_range
 from .protocol import Context, Resizing, Transform
 from .scene import Scene, colour_of
@@ -12,10 +10,15 @@ from .scene import Scene, colour_of
 _MOST_SHEAR = 44  # degrees; at 45 both ways, the picture would fold into a line
 
 
-def _bounds(key: str, amount: float | tuple[float, float], most: float) -> tuple[float, float]:
+def _bounds(amount: float | tuple[float, float]) -> tuple[float, float]:
+    return amount if isinstance(amount, tuple | list) else (-amount, amount)
+
+
+def _check_amount(key: str, amount: float | tuple[float, float], most: float) -> None:
     if isinstance(amount, tuple | list):
-        return require_range(key, amount, -most, most)
-    return -require_number(key, amount, 0, most), amount
+        require_range(key, amount, -most, most)
+    else:
+        require_number(key, amount, 0, most)
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,10 @@ class Affine(Transform):
     fill: int | tuple[int, int, int] = 114
 
     def __post_init__(self) -> None:
-        _bounds("degrees", self.degrees, 360)
+        _check_amount("degrees", self.degrees, 360)
         require_number("translate", self.translate, 0, 1)
         require_range("scale", self.scale, 0.01, 100)
-        _bounds("shear", self.shear, _MOST_SHEAR)
+        _check_amount("shear", self.shear, _MOST_SHEAR)
         if self.size is not None:
             require_int("size", self.size)
         colour_of(self.fill)
@@ -53,16 +56,20 @@ class Affine(Transform):
         if self.size:
             scene = scene.zoomed().sized()
         width, height = self.size or scene.width, self.size or scene.height
-        angle = math.radians(context.uniform(*_bounds("degrees", self.degrees, 360)))
+        angle = math.radians(context.uniform(*_bounds(self.degrees)))
         zoom = context.uniform(*self.scale)
-        shears = _bounds("shear", self.shear, _MOST_SHEAR)
-        x_shear, y_shear = (math.tan(math.radians(context.uniform(*shears))) for _ in range(2))
-        centre = [side * (0.5 + context.uniform(-self.translate, self.translate)) for side in (width, height)]
+        x_shear = math.tan(math.radians(context.uniform(*_bounds(self.shear))))
+        y_shear = math.tan(math.radians(context.uniform(*_bounds(self.shear))))
+        x = width * (0.5 + context.uniform(-self.translate, self.translate))
+        y = height * (0.5 + context.uniform(-self.translate, self.translate))
 
-        turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
-        linear = np.array([[1, x_shear], [y_shear, 1]]) @ turn * zoom
-        shift = centre - linear @ (scene.width / 2, scene.height / 2)
-        return scene.warp(np.column_stack([linear, shift]), width, height, self.fill)
+        cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
+        rows = [(cos - x_shear * sin, sin + x_shear * cos, x), (y_shear * cos - sin, y_shear * sin + cos, y)]
+        matrix = [(a, b, centre - (a * scene.width + b * scene.height) / 2) for a, b, centre in rows]
+        return scene.warp(matrix, width, height, self.fill)
+
+    def largest_zoom(self) -> float:
+        return self.scale[1]
 
     def evaluation_resizing(self, before: Resizing | None) -> Resizing | None:
         return (before or Resizing((), None)) if self.size else before

@@ -1,15 +1,16 @@
-"""Turns what users list as steps into transforms, and runs them."""
+"""Turns what users list as steps into transforms, and says what a chain of them needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ..core.errors import require
+from ..core.errors import require, several
 from ..images.normalize import Normalize
+from .albumentations import AlbumentationsStep, is_albumentations
 from .function import Function, FunctionStep
-from .protocol import Context, Transform
-from .scene import Scene
+from .protocol import Resizing, Transform
 from .torchvision import TorchvisionStep, is_torchvision
 
 Step = Transform | Function
+Steps = Step | Sequence[Step]
 
 
 def as_transform(step: Step, key: str) -> Transform:
@@ -19,23 +20,31 @@ def as_transform(step: Step, key: str) -> Transform:
     require(
         not isinstance(step, Normalize | str), key, step, "without normalisation, which is the sampler's `normalize`"
     )
-    expected = "a Transform such as Flip(), a function of (sample, rng), or a torchvision v2 transform"
+    expected = "a Transform such as Flip(), a function of (sample, rng), or a v2 or albumentations pipeline"
     require(callable(step) and not isinstance(step, type), key, step, expected)
+    if is_albumentations(step):
+        return AlbumentationsStep(step)
     return TorchvisionStep(step) if is_torchvision(step) else FunctionStep(step)
 
 
+def as_transforms(steps: Steps | None, key: str) -> tuple[Transform, ...]:
+    """One step, or a list of them."""
+    listed: tuple[Step, ...] = several(steps)  # type: ignore[assignment]
+    return tuple([as_transform(step, key) for step in listed])
+
+
+def every_step(transforms: Sequence[Transform]) -> Iterator[Transform]:
+    """With those that they are made of."""
+    for transform in transforms:
+        yield transform
+        yield from every_step(transform.inner_steps())
+
+
 def reason_against_threads(transforms: Sequence[Transform]) -> str | None:
-    return next(filter(None, (transform.not_on_threads for transform in transforms)), None)
+    return next(filter(None, (step.not_on_threads for step in every_step(transforms))), None)
 
 
-def apply(transform: Transform, scene: Scene, context: Context) -> Scene:
-    """One step, which any error about its settings or its result names."""
-    try:
-        result = transform(scene, context)
-    except ValueError as error:
-        if type(error) is not ValueError or isinstance(transform, FunctionStep | TorchvisionStep):
-            raise
-        raise ValueError(f"{transform!r}: {error}") from error
-    if not isinstance(result, Scene):
-        raise ValueError(f"{type(transform).__name__} must return a Scene, not {type(result).__name__}.")
-    return result
+def evaluation_resizing(transforms: Sequence[Transform], before: Resizing | None = None) -> Resizing | None:
+    for transform in transforms:
+        before = transform.evaluation_resizing(before)
+    return before

@@ -105,3 +105,6 @@ class RelativeCrop(Transform):
             box = boxes[int(object_draw * len(boxes))]
             x, y = (box[:2] + box[2:]) / 2
         return scene.crop(_start(scene.width, width, x, x_draw), _start(scene.height, height, y, y_draw), width, height)
+
+    def largest_zoom(self) -> float:
+        return 1 / self.fraction[0]

@@ -12,7 +12,7 @@ from ..core.errors import require
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..images.masks import whole_masks
 from .protocol import Context, Transform
-from .sample import Sample, corners_of, defer_masks, has_deferred_masks, sample_of, scene_of
+from .sample import Sample, corners_of, defer_masks, has_deferred_masks, index_of, sample_of, scene_of
 from .scene import Scene
 
 Function = Callable[[Sample, np.random.Generator], Sample | None]
@@ -94,7 +94,7 @@ class _Witness:
         old, new = proposals.boxes, corners_of(sample.proposals)
         if len(new) < len(old):  # the index says which are left
             rows = np.asarray(sample.proposal_index)
-            _, old_rows, new_rows = np.intersect1d(proposals.stored_rows, rows, return_indices=True)
+            _, old_rows, new_rows = np.intersect1d(index_of(proposals), rows, return_indices=True)
             old, new = old[old_rows], new[new_rows]
         return {
             "gt_boxes": (objects.boxes[objects.kinds == OBJECT], corners_of(sample.gt_boxes)),
@@ -122,7 +122,7 @@ class _Witness:
 
     def _check_order(self, sample: Sample, with_masks: bool) -> None:
         objects, proposals = self._scene.objects, self._scene.proposals
-        is_index_left = np.array_equal(sample.proposal_index, proposals.stored_rows)
+        is_index_left = np.array_equal(sample.proposal_index, index_of(proposals))
         if is_index_left and _are_reordered(proposals.boxes, corners_of(sample.proposals)):
             self._refuse_order(sample, "proposals", "proposal_index")
         truths = objects.boxes[: objects.truth_count]
@@ -137,10 +137,11 @@ class _Witness:
 @dataclass(frozen=True)
 class FunctionStep(Transform):
     function: Function
+    runs_other_code = True
 
     def __call__(self, scene: Scene, context: Context) -> Scene:
         scene = scene.tidied()
-        sample = sample_of(scene)
+        sample = sample_of(scene, context.epoch)
         witness = _Witness(scene, sample)
         if context.with_masks:
             defer_masks(sample, witness.make_masks)

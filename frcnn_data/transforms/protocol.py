@@ -1,32 +1,50 @@
 """`Transform`, the one protocol of every step, and the `Context` that a step is given."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import xxhash
 
 from ..core import seeds
-from ..core.arrays import Seeds
+from ..core.arrays import Doubles, Seeds
 from ..geometry.warp import Number
 from .scene import Scene
+
+_RNG, _MANY, _PARTNER = -1, -3, -4  # streams of a context's seed; those from 0 are for the steps that it runs
 
 
 class Context:
     """What a step may know besides its scene. Draw only from here, so that the batch can be reproduced.
 
+    A sampler makes it. To try a step alone, make one with any `seed`, and with `partners`, an iterator of scenes,
+    if the step needs those.
+
     Attributes:
         epoch: of the batch that the scene is for.
         class_count: K, so that labels run from 1 to K. It is 0 for images that have no boxes.
-        with_masks: whether the batch will hold masks.
+        with_masks: whether masks are needed, by the batch or by a step.
     """
 
-    __slots__ = ("_drawn", "_seed", "class_count", "epoch", "with_masks")
+    __slots__ = ("_batch_seed", "_before", "_drawn", "_partners", "_seed", "class_count", "epoch", "with_masks")
 
     def __init__(
-        self, seed: int | Seeds, epoch: int = 0, *, class_count: int = 0, with_masks: bool = False, drawn: int = 0
+        self,
+        seed: int | Seeds,
+        epoch: int = 0,
+        *,
+        batch_seed: int = 0,
+        partners: Iterator[Scene] | None = None,
+        class_count: int = 0,
+        with_masks: bool = False,
+        drawn: int = 0,
     ) -> None:
         self._seed = seed
+        self._batch_seed = batch_seed
+        self._partners = partners
         self._drawn = drawn
+        self._before: tuple[Transform, ...] = ()  # the steps that a partner must have been through
         self.epoch = epoch
         self.class_count = class_count
         self.with_masks = with_masks
@@ -38,18 +56,62 @@ class Context:
             return low + seeds.uniform_each(self._seed, self._drawn - 1) * (high - low)
         return low + seeds.uniform(self._seed, self._drawn - 1) * (high - low)
 
+    def uniforms(self, count: int) -> Doubles:
+        """So many draws from 0 up to and without 1, in about the time that one takes."""
+        self._drawn += 1
+        return seeds.uniforms(seeds.derive(int(self._seed), _MANY, self._drawn), count)
+
+    def batch_uniform(self, name: str) -> float:
+        """A draw from 0 up to 1 that the whole batch shares, on every rank. One `name` always gives the same one."""
+        return seeds.uniform(seeds.derive(self._batch_seed, xxhash.xxh32_intdigest(name.encode())), 0)
+
     def rng(self) -> np.random.Generator:
         """A new seeded NumPy generator, for draws of other kinds. Making one takes some 20 microseconds."""
         seed = int(self._seed)
         self._drawn += 1
-        return np.random.default_rng(seed if self._drawn == 1 else seeds.derive(seed, -1, self._drawn))
+        return np.random.default_rng(seed if self._drawn == 1 else seeds.derive(seed, _RNG, self._drawn))
+
+    def _for_step(self, seed: int, before: tuple["Transform", ...]) -> "Context":
+        context = Context(
+            seed,
+            self.epoch,
+            batch_seed=self._batch_seed,
+            partners=self._partners,
+            class_count=self.class_count,
+            with_masks=self.with_masks,
+        )
+        context._before = before
+        return context
+
+    def run(self, steps: Sequence["Transform"], scene: Scene) -> Scene:
+        """`scene` after `steps`, each with draws of its own. It is for a step that is made of others."""
+        seed, stream, before = int(self._seed), self._drawn, self._before
+        self._drawn += 1
+        for number, step in enumerate(steps):
+            scene = apply(step, scene, self._for_step(seeds.derive(seed, stream, number), before))
+            before += (step,)
+        return scene
+
+    def partner(self) -> Scene:
+        """Another image, which has been through the steps before this one. The step must set `needs_partners`."""
+        if self._partners is None or (scene := next(self._partners, None)) is None:
+            raise ValueError(
+                "it has no partner. Set `needs_partners = True` on the step, or give `Context(partners=)`."
+            )
+        self._drawn += 1
+        seed = seeds.derive(int(self._seed), _PARTNER, self._drawn)
+        return self._for_step(seed, ()).run(self._before, scene) if self._before else scene
 
 
 class Resizing(NamedTuple):
-    """How evaluation is to resize: a sampler's `scales`, or none to keep the size, and its `max_size`."""
+    """How evaluation is to resize: a sampler's `scales`, or none to keep the size, and its `max_size`.
+
+    A `Letterbox` or a `Stretch` as `square` takes their place, and they then only say about what scale it gives.
+    """
 
     scales: tuple[int, ...]
     max_size: int | None
+    square: "Transform | None" = None
 
 
 class Transform(ABC):
@@ -72,6 +134,9 @@ class Transform(ABC):
     # Small labelled images then go through it hundreds at a time, as one scene whose sizes and draws are arrays.
     is_vectorised: ClassVar[bool] = False
     not_on_threads: ClassVar[str | None] = None  # a reason to refuse threads as workers
+    needs_partners: ClassVar[bool] = False  # whether it calls `context.partner()`
+    needs_masks: ClassVar[bool] = False  # whether the roidb must have masks
+    runs_other_code: ClassVar[bool] = False  # if so, a ValueError is not taken to be about its own settings
 
     @abstractmethod
     def __call__(self, scene: Scene, context: Context) -> Scene:
@@ -84,9 +149,33 @@ class Transform(ABC):
         """
         return before
 
+    def inner_steps(self) -> Sequence["Transform"]:
+        """The steps that it may run, if it is made of others."""
+        return ()
+
+    def largest_zoom(self) -> float:
+        """How many times larger than in evaluation it may show an image. It is a hint for speed.
+
+        A JPEG that partners share is decoded once, at the size that this asks for. A use that needs more decodes again.
+        """
+        return 1.0
+
 
 class FixesSize(Transform):
     """A step that fixes the size without resizing, so that evaluation keeps the scale that it was given."""
 
     def evaluation_resizing(self, before: Resizing | None) -> Resizing:
         return before or Resizing((), None)
+
+
+def apply(transform: Transform, scene: Scene, context: Context) -> Scene:
+    """One step, which any error about its settings or its result names."""
+    try:
+        result = transform(scene, context)
+    except ValueError as error:
+        if type(error) is not ValueError or transform.runs_other_code:
+            raise
+        raise ValueError(f"{transform!r}: {error}") from error
+    if not isinstance(result, Scene):
+        raise ValueError(f"{type(transform).__name__} must return a Scene, not {type(result).__name__}.")
+    return result

@@ -36,9 +36,10 @@ class Sample:
         gt_labels: int64 [N], from 1.
         gt_masks: bool [N, H, W] if `targets` asks for masks, else None. They are made when first read.
         proposals: float32 [M, 4].
-        proposal_index: int64 [M], each proposal's stored row, or -1.
+        proposal_index: int64 [M], each proposal's stored row. It is negative for a partner's; give new ones -1.
         crowd_boxes: float32 [C, 4].
         ignored_boxes: float32 [I, 4].
+        epoch: of the batch that it is for.
     """
 
     image: Pixels
@@ -49,6 +50,7 @@ class Sample:
     proposal_index: Indices
     crowd_boxes: Boxes
     ignored_boxes: Boxes
+    epoch: int = 0
 
     if not TYPE_CHECKING:  # a checker would take any misspelt field for one of these
 
@@ -76,7 +78,15 @@ def has_deferred_masks(sample: Sample) -> bool:
     return "gt_masks" not in vars(sample)
 
 
-def sample_of(scene: Scene) -> Sample:
+def index_of(proposals: Proposals) -> Indices:
+    """A sample's `proposal_index`. A partner's proposals count down from -2, so that their scores can follow."""
+    rows = proposals.stored_rows.copy()
+    borrowed = np.flatnonzero((rows < 0) & (proposals.scores != 0))
+    rows[borrowed] = -2 - np.arange(len(borrowed))
+    return rows
+
+
+def sample_of(scene: Scene, epoch: int) -> Sample:
     """A tidied scene, rendered, without its masks. Every array is the caller's."""
     objects = scene.objects
     return Sample(
@@ -85,9 +95,10 @@ def sample_of(scene: Scene) -> Sample:
         gt_labels=objects.labels[objects.kinds == OBJECT],
         gt_masks=None,
         proposals=scene.proposals.boxes.copy(),
-        proposal_index=scene.proposals.stored_rows.copy(),
+        proposal_index=index_of(scene.proposals),
         crowd_boxes=objects.boxes[objects.kinds == CROWD],
         ignored_boxes=objects.boxes[objects.kinds == IGNORED],
+        epoch=epoch,
     )
 
 
@@ -145,14 +156,14 @@ def _proposals_of(sample: Sample, before: Proposals, width: int, height: int) ->
     rows = np.asarray(sample.proposal_index, np.int64)
     expected = f"one for each of the {len(boxes):,} proposals: filter it with them, and give new ones -1"
     require(rows.shape == (len(boxes),), "sample.proposal_index", f"{rows.size:,} rows", expected)
-    if np.array_equal(rows, before.stored_rows):
-        return Proposals.of(boxes, width, height, before.scores, rows)
-    scores = np.zeros(before.stored_rows.max(initial=-1) + 2, np.float32)  # by stored row; the last serves -1
-    scores[before.stored_rows] = before.scores
-    scores[-1] = 0
-    is_known = ((rows >= -1) & (rows < len(scores) - 1)).all()
-    require(is_known, "sample.proposal_index", rows, "rows that it had, or -1")
-    return Proposals.of(boxes, width, height, scores[rows], rows)
+    given = index_of(before)
+    if np.array_equal(rows, given):
+        return Proposals.of(boxes, width, height, before.scores, before.stored_rows)
+    least, most = given.min(initial=-1), given.max(initial=-1)
+    require(((rows >= least) & (rows <= most)).all(), "sample.proposal_index", rows, "rows that it had, or -1")
+    scores = np.zeros(most - least + 1, np.float32)  # negative rows count from its end
+    scores[given] = before.scores
+    return Proposals.of(boxes, width, height, scores[rows], np.maximum(rows, -1))
 
 
 def scene_of(sample: Sample, before: Scene, context: Context) -> Scene:

@@ -56,6 +56,9 @@ class ScaleJitter(Transform):
         stretch = _log_uniform(self.aspect, context)
         return scene.replace(zoom=scene.zoom * zoom, stretch=scene.stretch * stretch)
 
+    def largest_zoom(self) -> float:
+        return self.scale[1] * max(self.aspect[1], 1 / self.aspect[0]) ** 0.5
+
 
 @dataclass(frozen=True)
 class LargeScaleJitter(Transform):
@@ -84,3 +87,6 @@ class LargeScaleJitter(Transform):
 
     def evaluation_resizing(self, before: Resizing | None) -> Resizing:
         return Resizing((self.size,), self.size)
+
+    def largest_zoom(self) -> float:
+        return self.scale[1]

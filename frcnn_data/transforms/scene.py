@@ -9,13 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Labels, Pixels
-from ..core.errors import require
+from ..core.arrays import Flags, Labels, Pixels
+from ..core.errors import require, require_number
 from ..geometry.instances import Objects, Proposals
 from ..geometry.view import Rectangle, View
 from ..geometry.warp import Number, Warp, mirror
-from ..images.image import Image, ImageFile
-from ..images.layer import Colour, Layer, Recolour
+from ..images.adjust import Adjustment
+from ..images.image import Decoded, Image, ImageFile
+from ..images.layer import Blend, Colour, Layer, Recolour
 from ..images.render import render
 
 Fill = int | Sequence[int]  # a grey level, or red, green and blue
@@ -27,6 +28,8 @@ _NO_TAGS = np.empty(0, np.int64)
 
 def colour_of(fill: Fill, key: str = "fill") -> Colour:
     """Check a colour setting."""
+    if type(fill) is int and 0 <= fill <= 255:
+        return fill, fill, fill
     levels = list(fill) if isinstance(fill, Sequence | np.ndarray) else [fill] * 3
     require(
         len(levels) == 3 and all(level in range(256) for level in levels), key, fill, "a level from 0 to 255, or three"
@@ -119,18 +122,18 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         It `looks_beyond` if the new frame shows anything that was outside this one, which is then left unpainted.
         """
 
-        def moved(view: View) -> View:
-            return (view.within(self.width, self.height) if looks_beyond else view).then(step)
+        known: dict[int, View] = {}  # labels nearly always share the view of their image, which is moved only once
 
-        layers = tuple([Layer(layer.content, moved(layer.view), layer.recolours) for layer in self.layers])
+        def moved(view: View) -> View:
+            if id(view) not in known:
+                known[id(view)] = (view.within(self.width, self.height) if looks_beyond else view).then(step)
+            return known[id(view)]
+
+        layers = tuple([layer.moved(moved) for layer in self.layers])
         objects, proposals = self.objects, self.proposals
         if objects is not _NO_OBJECTS:  # many images at once have no labels to move
-            # Labels nearly always share the view of their image, which is then moved only once.
-            is_shared = objects.views == (self.layers[-1].view,)
-            views = (layers[-1].view,) if is_shared else tuple(map(moved, objects.views))
-            other_views = views if proposals.views == objects.views else tuple(map(moved, proposals.views))
-            objects = objects.seen_through(views, width, height)
-            proposals = proposals.seen_through(other_views, width, height)
+            objects = objects.seen_through(tuple(map(moved, objects.views)), width, height)
+            proposals = proposals.seen_through(tuple(map(moved, proposals.views)), width, height)
         return replace(self, width=width, height=height, layers=layers, objects=objects, proposals=proposals, **changes)
 
     def reframe_on(self, colour: Colour | None, step: Warp, width: Number, height: Number) -> Self:
@@ -140,8 +143,8 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
             return scene
         # A backdrop of the same colour from an earlier step would show nothing that the new one does not.
         first = scene.layers[0]
-        is_repeated = isinstance(first.content, tuple) and first.content == colour and not first.recolours
-        return scene.replace(layers=(Layer(colour, View((width, height))), *scene.layers[is_repeated:]))
+        is_repeated = first.is_flat and first.content == colour and not (first.recolours or first.adjustments)
+        return replace(scene, layers=(Layer(colour, View((width, height))), *scene.layers[is_repeated:]))
 
     def resize(self, width: Number, height: Number) -> Self:
         """Stretch the whole scene to that size, in whole pixels."""
@@ -162,6 +165,19 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
             return self.reframe(step, width, height, is_cut=True)
         colour = self.padding if fill is ... else None if fill is None else colour_of(fill)
         return self.reframe_on(colour, step, width, height)
+
+    def place(self, box: tuple[int, int, int, int], width: int, height: int, fill: Fill | None = 0) -> Self:
+        """Resize it into `box`, which is (left, top, right, bottom), of a new scene of that size.
+
+        The box may overhang. The rest is `fill`, or is left unpainted if that is None.
+        """
+        left, top, right, bottom = box
+        x_step, y_step = self.width / _whole(right - left), self.height / _whole(bottom - top)
+        step = Warp(-left * x_step, -top * y_step, x_step, y_step)
+        width, height = _whole(width), _whole(height)
+        if left <= 0 and top <= 0 and right >= width and bottom >= height:
+            return self.reframe(step, width, height, is_cut=True)
+        return self.reframe_on(None if fill is None else colour_of(fill), step, width, height)
 
     def flip(self, vertical: bool = False, where: Number = True) -> Self:
         """Swap left and right, or top and bottom; but only `where` that is true."""
@@ -187,18 +203,38 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         area = View((self.width, self.height), bounds=Rectangle(left, top, left + width, top + height))
         return self.replace(layers=(*self.layers, Layer(colour_of(fill), area)))
 
-    def overlay(self, other: "Scene") -> Self:
-        """Put a scene of the same size on top, and join their labels. Place it first by `crop` with `fill=None`."""
-        fits = (other.width, other.height) == (self.width, self.height)
-        require(fits, "The scene to overlay", other, f"{self.width}x{self.height}: place it by `crop` with `fill=None`")
+    def _joined(self, others: Sequence["Scene"], layers: tuple[Layer, ...]) -> Self:
+        for other in others:
+            if (other.width, other.height) != (self.width, self.height):
+                raise ValueError(f"{other!r} must be {self.width}x{self.height}: `place` it first, with `fill=None`.")
+        scenes: list[Scene] = [self, *others]
+        tags = [scene.tags for scene in scenes if len(scene.tags)]
         return replace(
             self,
-            layers=(*self.layers, *other.layers),
-            objects=Objects.concatenate([self.objects, other.objects]),
-            proposals=Proposals.concatenate([self.proposals, other.proposals]),
-            tags=np.union1d(self.tags, other.tags),
-            is_cut=self.is_cut or other.is_cut,
+            layers=layers,
+            objects=Objects.concatenate([scene.objects for scene in scenes]),
+            proposals=Proposals.concatenate([scene.proposals for scene in scenes]),
+            tags=np.unique(np.concatenate(tags)) if tags else self.tags,
+            is_cut=any(scene.is_cut for scene in scenes),
         )
+
+    def overlay(self, *others: "Scene") -> Self:
+        """Put scenes of the same size on top, and join their labels. `place` them first, with `fill=None`."""
+        return self._joined(others, self.layers + tuple([layer for other in others for layer in other.layers]))
+
+    def blend(self, other: "Scene", opacity: float | Flags) -> Self:
+        """Mix in a scene of the same size, and join their labels.
+
+        `opacity` is its share of each pixel, from 0 to 1; or bool [H, W], true where it replaces this one.
+        """
+        whole = View((self.width, self.height))
+        if isinstance(opacity, np.ndarray):
+            shape = self.height, self.width
+            require(opacity.dtype == bool and opacity.shape == shape, "opacity", opacity.shape, f"bool {shape}")
+            stencil = Layer(Decoded(np.multiply(opacity[..., None], 255, dtype=np.uint8, order="C")), whole)
+        else:
+            stencil = Layer(colour_of(round(255 * require_number("opacity", opacity, 0, 1))), whole)
+        return self._joined([other], (Layer(Blend(self.layers, other.layers, stencil), whole),))
 
     def recolour(self, function: Recolour) -> Self:
         """Change the colours of everything so far.
@@ -206,8 +242,11 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         `function` takes uint8 [H, W, C] and returns a new array of that shape. It is called when the scene is
         painted: on each source image, before any geometry, and on a single pixel for each flat colour.
         """
-        layers = (Layer(layer.content, layer.view, (*layer.recolours, function)) for layer in self.layers)
-        return self.replace(layers=tuple(layers))
+        return replace(self, layers=tuple([layer.recoloured(function) for layer in self.layers]))
+
+    def adjust(self, *adjustments: Adjustment) -> Self:
+        """As `recolour`, for the package's own colour steps, which run on the painted pixels."""
+        return replace(self, layers=tuple([layer.adjusted(adjustments) for layer in self.layers]))
 
     @property
     def stretched_size(self) -> tuple[Number, Number]:
@@ -224,7 +263,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
 
     def sized(self) -> Self:
         """End a step that fixes the size. It drops `zoom` and `stretch`, so heed them first, as `zoomed` does."""
-        return self.replace(is_sized=True, zoom=1.0, stretch=1.0)
+        return replace(self, is_sized=True, zoom=1.0, stretch=1.0, least_canvas=0)
 
     def tidied(self) -> Self:
         """Without the boxes that crops left under a pixel wide, and with crowds and ignored objects last."""
@@ -236,7 +275,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def origin(self) -> Warp | None:
         """The warp from the scene back to its image file. None if it shows other pixels, or several images."""
-        images = [layer for layer in self.layers if not isinstance(layer.content, tuple)]
+        images = [layer for layer in self.layers if not layer.is_flat]
         return images[0].view.warp if len(images) == 1 and isinstance(images[0].content, ImageFile) else None
 
     def render(self) -> Pixels:

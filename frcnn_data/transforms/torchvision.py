@@ -1,16 +1,12 @@
 """A `torchvision.transforms.v2` pipeline as a step."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..core import stages
-from ..images.masks import whole_masks
-from .protocol import Context, Transform
-from .sample import Sample, sample_of, scene_of
-from .scene import Scene
+from .bridge import Bridge
+from .sample import Sample
 
 
 def is_torchvision(step: object) -> bool:
@@ -41,17 +37,15 @@ def _unfiltered_masks() -> type:
     return UnfilteredMasks
 
 
-@dataclass(frozen=True)
-class TorchvisionStep(Transform):
+class TorchvisionStep(Bridge):
     """All boxes go in as one set, labelled by row, so that transforms which drop some leave the rest known."""
 
-    pipeline: Any
     not_on_threads = (
         "a torchvision.transforms.v2 pipeline draws from torch's global generator, which threads share, "
         "so its batches could not be reproduced"
     )
 
-    def _transformed(self, sample: Sample, has_boxes: bool) -> Sample:
+    def _through_pipeline(self, sample: Sample, has_boxes: bool) -> Sample:
         import torch
         from torchvision import tv_tensors
         from torchvision.transforms.v2.functional import convert_bounding_box_format
@@ -88,14 +82,9 @@ class TorchvisionStep(Transform):
             ignored_boxes=moved[is_ignored],
         )
 
-    def __call__(self, scene: Scene, context: Context) -> Scene:
+    def transformed(self, sample: Sample, seed: int, has_boxes: bool) -> Sample:
         import torch
 
-        scene = scene.tidied()
-        sample = sample_of(scene)
-        sample.gt_masks = whole_masks(scene.objects) if context.with_masks else None
         with torch.device("cpu"), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(context.rng().integers(2**63)))
-            sample = self._transformed(sample, has_boxes=context.class_count > 0 or len(scene.proposals) > 0)
-        stages.charge("augment")
-        return scene_of(sample, scene, context)
+            torch.default_generator.manual_seed(seed)
+            return self._through_pipeline(sample, has_boxes)

@@ -28,6 +28,56 @@ def coco100(split="train"):
     return [str(data("coco100") / name) for name in names]
 
 
+def distinct_photos(count=2000, longer=None, suffix="jpg"):
+    """A COCO file and a folder of `count` pictures whose bytes all differ, so that no cache holds the set.
+
+    Each is one of the 100 photos, a little brighter or darker than its other copies, and saved with the original's
+    own JPEG tables. With `longer`, they are first enlarged to that side, given grain, and saved at quality 90.
+    """
+    folder = scratch(f"distinct-{count}-{longer or 'own'}-{suffix}")
+    if not (folder / "coco.json").exists():
+        _write_distinct(folder, count, longer, suffix)
+    return str(folder / "coco.json"), str(folder / "images")
+
+
+def _labelled_photos():
+    for split in ("train", "val"):
+        annotations, images, _ = coco100(split)
+        coco = json.loads(Path(annotations).read_bytes())
+        for image in coco["images"]:
+            objects = [row for row in coco["annotations"] if row["image_id"] == image["id"] and not row["iscrowd"]]
+            if objects:
+                yield Path(images, image["file_name"]), objects, coco["categories"]
+
+
+def _write_distinct(folder, count, longer, suffix):
+    import numpy as np
+    from PIL import Image, JpegImagePlugin
+
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    photos, images, annotations = list(_labelled_photos()), [], []
+    for first, (path, objects, _) in enumerate(photos[:count]):
+        photo = Image.open(path)
+        tables = {"qtables": photo.quantization, "subsampling": JpegImagePlugin.get_sampling(photo)}
+        zoom = longer / max(photo.size) if longer else 1
+        width, height = round(photo.width * zoom), round(photo.height * zoom)
+        pixels = np.asarray(photo.convert("RGB").resize((width, height)), np.int16)
+        if longer:
+            pixels = pixels + np.random.default_rng(first).integers(-4, 5, (height, width, 1), np.int16)
+        options = {"compress_level": 3} if suffix == "png" else {"quality": 90} if longer else tables
+        for copy, id in enumerate(range(first, count, len(photos))):
+            shifted = (pixels + (copy + 1) // 2 * (-1) ** copy).clip(0, 255).astype(np.uint8)
+            Image.fromarray(shifted).save(folder / f"images/{id}.{suffix}", **options)
+            images.append({"id": id, "file_name": f"{id}.{suffix}", "width": width, "height": height})
+            for row in objects:
+                outlines = [np.multiply(outline, zoom).round(2).tolist() for outline in row["segmentation"]]
+                own = {"id": len(annotations) + 1, "image_id": id, "bbox": [side * zoom for side in row["bbox"]]}
+                annotations.append(row | own | {"segmentation": outlines, "area": row["area"] * zoom**2})
+    images.sort(key=lambda image: image["id"])
+    dataset = {"images": images, "annotations": annotations, "categories": photos[0][2]}
+    (folder / "coco.json").write_text(json.dumps(dataset))
+
+
 def command(function, **arguments):
     """A function named after a peer runs in the Python that PEER_PYTHON names, such as DALI_PYTHON."""
     python = os.environ.get(f"{function.__name__.split('_')[0].upper()}_PYTHON", sys.executable)
@@ -51,7 +101,9 @@ def race(title, ours, peers, beside=(), rounds=3, **arguments):
     medians = {function: statistics.median(found) for function, found in rates.items()}
     best = max(peers, key=medians.get)
     figures = ", ".join(f"{function.__name__} {rate:,.1f}" for function, rate in medians.items())
-    print(f"{title}: {figures}; {medians[ours] / medians[best]:.2f}x {best.__name__}", flush=True)
+    ratios = [own / other for own, other in zip(rates[ours], rates[best], strict=True)]
+    verdict = f"{medians[ours] / medians[best]:.2f}x {best.__name__} ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"{title}: {figures}; {verdict}", flush=True)
 
 
 def endless(loader):

@@ -1,0 +1,65 @@
+"""Batches for Ultralytics' models."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ..core.errors import require_int
+from ..images.normalize import PRESETS
+from ..samplers.batches import DetectionBatch
+from .pixels import to_uint8
+from .targets import centre_fractions, padded_masks
+
+
+def _pixels(batch: DetectionBatch) -> Tensor:
+    if batch.normalize in (None, PRESETS["unit"]):
+        return batch.images
+    return (to_uint8(batch.images, batch.normalize) / 255).to(batch.images.dtype)
+
+
+def _owners(masks: Tensor) -> Tensor:
+    """[H, W]: for each pixel, the smallest of `masks` [N, H, W] that holds it, from 1; or else 0."""
+    owners = masks.new_zeros(masks.shape[1:], dtype=torch.int32)
+    for row in masks.sum(dim=(1, 2)).argsort(descending=True, stable=True).tolist():
+        owners.masked_fill_(masks[row], row + 1)
+    return owners
+
+
+def to_ultralytics(batch: DetectionBatch, mask_ratio: int = 4) -> dict[str, Tensor]:
+    """The dict that a model's `loss` takes: `img`, and `batch_idx`, `cls` and `bboxes` with a row for each object.
+
+    A uint8 batch keeps `img` as uint8, which Ultralytics' trainer divides by 255. Any other becomes RGB from 0 to 1,
+    as the model itself takes it. `normalize=None` and `normalize="unit"` need no conversion.
+
+    Args:
+        batch: from any detection sampler. Its sides must be multiples of the model's stride.
+        mask_ratio: with `targets=InstanceMasks()`, `masks` [B, H / this, W / this] holds each pixel's object, counted
+            from 1 within its image, and `sem_masks` its class. That suits `overlap_mask=True`, the default.
+    """
+    counts = torch.tensor([len(labels) for labels in batch.gt_labels])
+    result = {
+        "img": _pixels(batch),
+        "batch_idx": torch.repeat_interleave(counts).to(batch.images.device, torch.float32),
+        "cls": (torch.cat(batch.gt_labels) - 1).float()[:, None],
+        "bboxes": centre_fractions(torch.cat(batch.gt_boxes), batch),
+    }
+    if batch.gt_masks is not None:
+        sampled = slice(require_int("mask_ratio", mask_ratio) // 2, None, mask_ratio)
+        owners = [_owners(padded_masks(masks, batch)[:, sampled, sampled].contiguous()) for masks in batch.gt_masks]
+        classes = [
+            torch.nn.functional.pad(labels - 1, (1, 0))[own]
+            for labels, own in zip(batch.gt_labels, owners, strict=True)
+        ]
+        result |= {"masks": torch.stack(owners), "sem_masks": torch.stack(classes).float()}
+    return result
+
+
+def from_ultralytics(detections: Iterable[Tensor]) -> list[dict[str, Tensor]]:
+    """Detections as `batch.coco_results` takes them: `boxes`, `scores` and `labels` for each image.
+
+    Args:
+        detections: for each image, [N, 6] with corners, a score and a class. That is what `non_max_suppression`
+            returns, and what `result.boxes.data` holds.
+    """
+    return [{"boxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5].long() + 1} for rows in detections]
