@@ -10,7 +10,12 @@ from support import blank, write_rectangles, write_shapes
 import frcnn_data as fd
 
 # No library may look for updates, models or its makers.
-os.environ |= {"NO_ALBUMENTATIONS_UPDATE": "1", "YOLO_OFFLINE": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+os.environ |= {
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "YOLO_OFFLINE": "true",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
 
 
 def pytest_runtest_setup(item):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -12,12 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Kinds, Labels
 from ..core.errors import require
-from . import projection
 from .boxes import IGNORED, OBJECT, are_slivers, areas, rows_at_least
 from .run_lengths import Masks, rectangles_of
-from .view import View
+from .view import View, transform_by_view
 
-_is_upright = attrgetter("is_upright")
 _NOT_COLUMNS = ("view_rows", "views", "width", "height", "moves")
 
 
@@ -68,14 +65,7 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
     def _transformed_boxes(self) -> Boxes:
         if self.view_rows is None:
             return self.views[0].transform_boxes(self.source_boxes, self.width, self.height)
-        if all(map(_is_upright, self.views)):
-            placements = np.array([view.placement(self.width, self.height) for view in self.views])
-            return projection.upright_bounds_by_view(self.source_boxes, self.view_rows, placements)
-        boxes = np.empty_like(self.source_boxes)
-        for number, view in enumerate(self.views):
-            if len(rows := (self.view_rows == number).nonzero()[0]):
-                boxes[rows] = view.transform_boxes(self.source_boxes.take(rows, axis=0), self.width, self.height)
-        return boxes
+        return transform_by_view(self.source_boxes, self.view_rows, self.views, self.width, self.height)
 
     def view_of(self, row: int) -> View:
         """How that row's source appears in the scene."""

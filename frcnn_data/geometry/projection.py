@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.arrays import Boxes, Doubles, Indices
-from ..core.kernels import inner_loop, kernel, short_kernel
+from ..core.kernels import inner_loop, short_kernel
 
 # An upright warp's x, y, x_step and y_step; then the left, top, right and bottom of where it shows.
 Placement = tuple[float, float, float, float, float, float, float, float]
@@ -62,30 +62,47 @@ def _clip(polygon: Doubles, count: int, plane: Doubles, out: Doubles) -> int:
     return kept
 
 
-@kernel
-def slanted_bounds(boxes: Boxes, matrix: Doubles, planes: Doubles) -> Boxes:
-    """The bounds of each box once `matrix` [2, 3] has moved it and `planes` [K, 3] have cut it, or else zeros."""
-    result = np.zeros((len(boxes), 4), np.float32)
-    polygon = np.empty((4 + len(planes), 2))  # each cut adds one point at most
-    spare = np.empty((4 + len(planes), 2))
-    for i in range(len(boxes)):
-        for corner in range(4):
-            x = boxes[i, 2] if corner in (1, 2) else boxes[i, 0]
-            y = boxes[i, 3] if corner >= 2 else boxes[i, 1]
-            polygon[corner, 0] = matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2]
-            polygon[corner, 1] = matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]
-        count = 4
-        for plane in range(len(planes)):
-            count = _clip(polygon, count, planes[plane], spare)
+@inner_loop
+def _is_inside(polygon: Doubles, count: int, plane: Doubles) -> bool:
+    least = 0.0
+    for i in range(count):
+        least = min(least, plane[0] * polygon[i, 0] + plane[1] * polygon[i, 1] + plane[2])
+    return least >= 0
+
+
+@inner_loop
+def _move_slanted(box: Boxes, matrix: Doubles, planes: Doubles, polygon: Doubles, spare: Doubles, out: Boxes) -> None:
+    for corner in range(4):
+        x = box[2] if corner in (1, 2) else box[0]
+        y = box[3] if corner >= 2 else box[1]
+        polygon[corner, 0] = matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2]
+        polygon[corner, 1] = matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]
+    count = 4
+    for plane in planes:
+        if not _is_inside(polygon, count, plane):
+            count = _clip(polygon, count, plane, spare)
             polygon, spare = spare, polygon
-        if count:
-            for axis in range(2):
-                least = most = polygon[0, axis]
-                for point in range(1, count):
-                    least = min(least, polygon[point, axis])
-                    most = max(most, polygon[point, axis])
-                result[i, axis] = max(least, 0.0)  # a cut at 0 can come out a hair below
-                result[i, 2 + axis] = max(most, 0.0)
+    for axis in range(2 if count else 0):
+        least = most = polygon[0, axis]
+        for point in range(1, count):
+            least = min(least, polygon[point, axis])
+            most = max(most, polygon[point, axis])
+        out[axis] = max(least, 0.0)  # a cut at 0 can come out a hair below
+        out[2 + axis] = max(most, 0.0)
+
+
+@short_kernel
+def slanted_bounds(boxes: Boxes, view_rows: Indices, slants: Doubles) -> Boxes:
+    """The bounds of what shows of each box, or else zeros.
+
+    `slants` [V, 2 + K, 3] has for each view the two rows of its matrix, and then the half-planes where it shows.
+    """
+    result = np.zeros((len(boxes), 4), np.float32)
+    polygons = np.empty((2, 2 + slants.shape[1], 2))  # each cut adds one point at most
+    polygon, spare = polygons[0], polygons[1]
+    for i in range(len(boxes)):
+        slant = slants[view_rows[i]]
+        _move_slanted(boxes[i], slant[:2], slant[2:], polygon, spare, result[i])
     return result
 
 

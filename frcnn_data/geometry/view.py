@@ -1,16 +1,17 @@
 """How a source appears in a scene: through which warp, and which part of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from ..core.arrays import Boxes, Doubles, Indices
+from ..core.arrays import Boxes, Indices
 from . import projection
 from .warp import IDENTITY, Number, Warp
 
 HalfPlane = tuple[float, float, float]  # (a, b, c): the points with a * x + b * y + c >= 0
+_EVERYWHERE: HalfPlane = (0.0, 0.0, 1.0)
 
 
 class Rectangle(NamedTuple):
@@ -46,7 +47,7 @@ def _clipped(rectangle: Rectangle, limits: Rectangle) -> Rectangle:
 
 def _sides(rectangle: Rectangle) -> list[HalfPlane]:
     left, top, right, bottom = rectangle
-    return [(1, 0, -left), (0, 1, -top), (-1, 0, right), (0, -1, bottom)]
+    return [(1.0, 0.0, -left), (0.0, 1.0, -top), (-1.0, 0.0, right), (0.0, -1.0, bottom)]
 
 
 def _pulled_back(planes: Iterable[HalfPlane], warp: Warp) -> list[HalfPlane]:
@@ -124,23 +125,33 @@ class View(msgspec.Struct, frozen=True, gc=False):
         top, bottom = _span(top - warp.y, bottom - warp.y, warp.y_step, high)
         return left, top, right, bottom
 
-    def half_planes(self, width: int, height: int) -> Doubles:
-        """[K, 3]: where any view shows within its scene's frame, in the scene's coordinates."""
+    def half_planes(self, width: int, height: int) -> list[HalfPlane]:
+        """Where any view shows within its scene's frame, in the scene's coordinates."""
         own = [*(_sides(self.bounds) if self.bounds else ()), *self.edges]
-        return np.array(_sides(Rectangle(0, 0, width, height)) + _pulled_back(own, self.warp), np.float64)
+        return _sides(Rectangle(0.0, 0.0, width, height)) + _pulled_back(own, self.warp)
 
     def spans(self, width: int, height: int) -> Indices:
         """[height, 2]: in each row of the scene, the start and stop of the pixels whose centres show the source."""
-        return projection.row_spans(self.half_planes(width, height), width, height)
+        return projection.row_spans(np.array(self.half_planes(width, height), np.float64), width, height)
 
     def transform_boxes(self, boxes: Boxes, width: int, height: int) -> Boxes:
         """The bounds of what shows of each source box. One that does not show comes out empty."""
-        warp = self.warp
-        if not self.is_upright:
-            return projection.slanted_bounds(boxes, warp.inverse().coefficients(), self.half_planes(width, height))
-        return projection.upright_bounds(boxes, self.placement(width, height))
+        if self.is_upright:
+            return projection.upright_bounds(boxes, self.placement(width, height))
+        return transform_by_view(boxes, np.zeros(len(boxes), np.int64), (self,), width, height)
 
     def placement(self, width: int, height: int) -> projection.Placement:
         """An upright view as the kernels take it."""
         warp = self.warp
         return float(warp.x), float(warp.y), float(warp.x_step), float(warp.y_step), *self.limits(width, height)
+
+
+def transform_by_view(boxes: Boxes, view_rows: Indices, views: Sequence[View], width: int, height: int) -> Boxes:
+    """As `View.transform_boxes`, where each box has its own of `views`."""
+    if all(view.is_upright for view in views):
+        placements = np.array([view.placement(width, height) for view in views])
+        return projection.upright_bounds_by_view(boxes, view_rows, placements)
+    slants = [[*view.warp.inverse().rows(), *view.half_planes(width, height)] for view in views]
+    most = max(map(len, slants))
+    padded = [slant + [_EVERYWHERE] * (most - len(slant)) for slant in slants]
+    return projection.slanted_bounds(boxes, view_rows, np.array(padded, np.float64))

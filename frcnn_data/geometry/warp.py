@@ -95,9 +95,12 @@ class Warp(msgspec.Struct, frozen=True, gc=False):
         """The same result, from a source whose rows and columns are swapped."""
         return Warp(self.y, self.x, x_step=self.y_skew, y_step=self.x_skew, x_skew=self.y_step, y_skew=self.x_step)
 
+    def rows(self) -> list[tuple[float, float, float]]:
+        return [(self.x_step, self.x_skew, self.x), (self.y_skew, self.y_step, self.y)]
+
     def coefficients(self) -> Doubles:
         """[2, 3], so that a source point is `coefficients @ (u, v, 1)`."""
-        return np.array([[self.x_step, self.x_skew, self.x], [self.y_skew, self.y_step, self.y]], np.float64)
+        return np.array(self.rows(), np.float64)
 
 
 IDENTITY = Warp()

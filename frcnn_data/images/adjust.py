@@ -26,6 +26,10 @@ class Adjustment(NamedTuple):
     second: float = 0
     third: float = 0
 
+    @property
+    def needs_source(self) -> bool:
+        return self.kind == _CONTRAST
+
 
 def brightness(factor: float) -> Adjustment:
     return Adjustment(_BRIGHTNESS, factor)
@@ -149,13 +153,14 @@ def _adjust(planes: Octets, top: int, spans: Indices, steps: Floats) -> None:
                 painted[x] = np.int32(np.rint(own[x]))
 
 
-def adjust(planes: Octets, top: int, spans: Indices, adjustments: Sequence[Adjustment], source: Pixels) -> None:
+def adjust(planes: Octets, top: int, spans: Indices, adjustments: Sequence[Adjustment], source: Pixels | None) -> None:
     """Change part of `planes` [C, H, W]: in each row from `top`, the columns that `spans` [rows, 2] gives.
 
-    `source` [h, w, C] is what was painted there, whose mean `contrast` needs.
+    `source` [h, w, C] is what was painted there, if any adjustment `needs_source`.
     """
     steps = np.array(adjustments, np.float32)
-    _fit_pivots(steps, source)
+    if source is not None:
+        _fit_pivots(steps, source)
     _adjust(planes, top, spans, steps)
 
 

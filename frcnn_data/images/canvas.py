@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core.arrays import Array, Doubles, Floats, Octets, Pixels
+from ..geometry.warp import Warp
 from .decode import Picture
 from .normalize import Normalize, channel_table
-from .resample import FRAME, ORIGIN, STEP, Box, normalise_planes, paint
+from .resample import CONTENT, FRAME, Box, normalise_planes, paint
 
 
 class Allocate(Protocol):
@@ -30,16 +31,6 @@ class Pending(NamedTuple):
 
     table: Floats
     frames: NDArray[np.int32]  # [B, 4]
-
-
-def reduced(placement: Doubles, picture: Picture) -> Doubles:
-    """A `placement` [1, 12] of a full-size image, for the pixels that were decoded."""
-    if picture.reduction == 1:
-        return placement
-    placement = placement.copy()
-    placement[0, ORIGIN : ORIGIN + 2] += picture.x_shift, picture.y_shift
-    placement[0, ORIGIN : STEP + 2] /= picture.reduction
-    return placement
 
 
 class Canvas:
@@ -74,7 +65,11 @@ class Canvas:
 
     def paint_picture(self, slot: int, picture: Picture, placement: Doubles, fill: tuple[int, ...] = ()) -> None:
         """Likewise for one picture. `placement` [1, 12] is for its full size, though it may have been reduced."""
-        self.paint_stack(slot, picture.pixels[None], reduced(placement, picture), fill)
+        if picture.reduction > 1:
+            warp = picture.warp_for(Warp(*placement[0, :CONTENT].tolist()))
+            placement = placement.copy()
+            placement[0, :CONTENT] = warp.x, warp.y, warp.x_step, warp.y_step
+        self.paint_stack(slot, picture.pixels[None], placement, fill)
 
     def planes_for(self, slot: int) -> Octets:
         """Unpainted uint8 [C, H, W], red first, to paint on and give to `put_planes`. It may be the slot itself."""

@@ -8,8 +8,7 @@ import numpy as np
 from ..core import stages
 from ..core.arrays import Indices, Octets, Pixels
 from ..geometry.view import View
-from .adjust import adjust, mix
-from .canvas import reduced
+from .adjust import Adjustment, adjust, mix
 from .decode import Picture
 from .layer import Blend, Layer
 from .normalize import channel_table
@@ -36,7 +35,7 @@ class _Region(NamedTuple):
     def is_empty(self) -> bool:
         left, top, right, bottom = self.box
         if self.spans is not None:
-            return not (self.spans[:, 1] > self.spans[:, 0]).any()
+            return self.spans[:, 0].tobytes() == self.spans[:, 1].tobytes()  # NumPy's own test would drop the GIL
         return left >= right or top >= bottom
 
     def row_spans(self) -> Indices:
@@ -75,15 +74,13 @@ def _paint_colour(planes: Octets, colour: tuple[int, ...], region: _Region) -> N
 
 def _paint_picture(planes: Octets, picture: Picture, view: View, region: _Region) -> None:
     if region.spans is not None:
-        coefficients = view.warp.coefficients()
-        coefficients[:, 2] += picture.x_shift, picture.y_shift
-        paint_slanted(picture.pixels, coefficients / picture.reduction, region.spans, planes)
+        paint_slanted(picture.pixels, picture.warp_for(view.warp).coefficients(), region.spans, planes)
         return
     if view.warp.is_sideways:
         picture, view = picture.transposed(), view.transposed()
-    warp = view.warp
+    warp = picture.warp_for(view.warp)
     placement = np.array([(warp.x, warp.y, warp.x_step, warp.y_step, *region.box, *region.box)], np.float64)
-    paint(picture.pixels[None], reduced(placement, picture), planes[None], channel_table(None, len(planes)), True)
+    paint(picture.pixels[None], placement, planes[None], channel_table(None, len(planes)), True)
 
 
 def _paint_blend(planes: Octets, blend: Blend, width: int, height: int) -> None:
@@ -101,6 +98,19 @@ def _thumbnail(planes: Octets, box: Box) -> Pixels:
     return planes[:, top:bottom:step, left:right:step].transpose(1, 2, 0).copy()
 
 
+def _adjust(planes: Octets, region: _Region, adjustments: Sequence[Adjustment], source: Pixels | None) -> None:
+    stages.charge("resize")
+    adjust(planes, region.box[1], region.row_spans(), adjustments, source)
+    stages.charge("colour")
+
+
+def _shared_adjustments(layers: Sequence[Layer]) -> tuple[Adjustment, ...]:
+    """Those of a mosaic's layers, if one call can make them for all. Each call costs a turn at the GIL."""
+    first = layers[0].adjustments
+    is_shared = len(layers) > 2 and all(layer.adjustments == first for layer in layers)
+    return first if is_shared and not any(step.needs_source for step in first) else ()
+
+
 def _paint_layer(planes: Octets, layer: Layer, region: _Region, width: int, height: int) -> None:
     if region.is_empty:  # and so it is never decoded
         return
@@ -116,9 +126,7 @@ def _paint_layer(planes: Octets, layer: Layer, region: _Region, width: int, heig
         _paint_picture(planes, picture, layer.view, region)
         source = picture.pixels
     if layer.adjustments:
-        stages.charge("resize")
-        adjust(planes, region.box[1], region.row_spans(), layer.adjustments, source)
-        stages.charge("colour")
+        _adjust(planes, region, layer.adjustments, source)
 
 
 def _paint_all(planes: Octets, layers: Sequence[Layer], width: int, height: int) -> None:
@@ -133,10 +141,15 @@ def composite(planes: Octets, layers: Sequence[Layer], width: int, height: int) 
     """
     regions = [_region_of(layer.view, width, height) for layer in layers]
     bottom_layer = regions[0]
-    is_whole = bottom_layer.spans is None and bottom_layer.box == (0, 0, planes.shape[2], planes.shape[1])
-    if not is_whole or isinstance(layers[0].content, Blend):
+    is_covered = bottom_layer.spans is None and bottom_layer.box == (0, 0, width, height)
+    if not is_covered or planes.shape[1:] != (height, width) or isinstance(layers[0].content, Blend):
         planes.fill(0)
+    shared = _shared_adjustments(layers) if is_covered else ()
     for layer, region in zip(layers, regions, strict=True):
-        _paint_layer(planes, layer, region, width, height)
+        _paint_layer(
+            planes, Layer(layer.content, layer.view, layer.recolours) if shared else layer, region, width, height
+        )
+    if shared:
+        _adjust(planes, bottom_layer, shared, None)
     lefts, tops, rights, bottoms = zip(*[region.box for region in regions], strict=True)
     return min(lefts), min(tops), max(rights), max(bottoms)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from ..core.arrays import Array, Pixels
 from ..core.errors import ImageError
+from ..geometry.warp import Warp
 from . import jpeg, tiff
 from .header import PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic
 from .levels import Bands, Levels, Samples, choose_bands, to_pixels
@@ -35,6 +36,13 @@ class Picture(NamedTuple):
     reduction: int = 1
     x_shift: int = 0
     y_shift: int = 0
+
+    def warp_for(self, warp: Warp) -> Warp:
+        """A `warp` back to the full-size image, as one back to these pixels."""
+        if self.reduction == 1:
+            return warp
+        share = 1 / self.reduction
+        return Warp(self.x_shift * share, self.y_shift * share, share, share).then(warp)
 
     def transposed(self) -> "Picture":
         """With rows and columns swapped."""

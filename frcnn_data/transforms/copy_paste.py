@@ -1,15 +1,16 @@
 """Pastes one image's objects onto another by their masks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.arrays import Flags
 from ..geometry import run_lengths
-from ..geometry.boxes import OBJECT, areas, iou
+from ..geometry.boxes import IGNORED, OBJECT, areas, iou
 from ..geometry.instances import Objects
 from ..geometry.run_lengths import Masks
-from ..geometry.view import View
+from ..geometry.view import Rectangle, View
 from ..geometry.warp import Warp
 from ..images.masks import Cutout, cutout_of
 from .mixing import partner_within
@@ -24,31 +25,44 @@ def _box_as_cutout(objects: Objects, row: int) -> Cutout:
     return Cutout(left, top, np.ones((bottom - top, right - left), bool))
 
 
-def _remnant(objects: Objects, row: int, cutout: Cutout) -> Objects:
+def _remnant(objects: Objects, row: int, cutout: Cutout, kind: int) -> Objects:
     """That object as `cutout`, which has a pixel at least. Its mask's source is only the cutout, which is quick."""
     height, width = cutout.bitmap.shape
     columns, rows = np.flatnonzero(cutout.bitmap.any(axis=0)), np.flatnonzero(cutout.bitmap.any(axis=1))
     box = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
     masks = Masks.of([run_lengths.encode(cutout.bitmap) if len(objects.masks[row]) else b""])
-    view = View((width, height), Warp(-float(cutout.left), -float(cutout.top)))
-    alone = Objects.of([box], objects.labels[row], width, height, masks=masks)
+    view = View((width, height), Warp(-float(cutout.left), -float(cutout.top)), Rectangle(0, 0, width, height))
+    alone = Objects.of([box], objects.labels[row], width, height, kind, masks)
     return alone.seen_through((view,), objects.width, objects.height)
 
 
-def _uncovered(objects: Objects, stencil: Flags) -> Objects:
-    """What is left of `objects` once `stencil` covers them. One without a mask is taken to fill its box."""
-    is_whole = np.ones(len(objects), bool)
-    remnants = []
-    for row in np.flatnonzero((objects.kinds == OBJECT) & (areas(objects.boxes) > 0)).tolist():
+def _overlaps(objects: Objects, stencil: Flags) -> Iterator[tuple[int, Cutout, Flags]]:
+    """Each row that `stencil` touches, its cutout, and the part of that under it. Without a mask, a box is full."""
+    for row in np.flatnonzero(areas(objects.boxes) > 0).tolist():
         cutout = _box_as_cutout(objects, row)
         if len(objects.masks[row]) and stencil[cutout.window].any():
             cutout = cutout_of(objects, row)
-        hidden = stencil[cutout.window] & cutout.bitmap
-        if hidden.any():
-            is_whole[row] = False
-            if (rest := cutout.bitmap ^ hidden).any():
-                remnants.append(_remnant(objects, row, cutout._replace(bitmap=rest)))
+        if (under := stencil[cutout.window] & cutout.bitmap).any():
+            yield row, cutout, under
+
+
+def _uncovered(objects: Objects, stencil: Flags) -> Objects:
+    """What is left of `objects` once `stencil` covers them."""
+    is_whole = np.ones(len(objects), bool)
+    remnants = []
+    for row, cutout, hidden in _overlaps(objects, stencil):
+        is_whole[row] = False
+        if (rest := cutout.bitmap ^ hidden).any():
+            remnants.append(_remnant(objects, row, cutout._replace(bitmap=rest), objects.kinds[row]))
     return Objects.concatenate([objects.select(is_whole), *remnants])
+
+
+def _carried(objects: Objects, stencil: Flags) -> Iterator[Objects]:
+    """What `stencil` brings along of `objects` that were not drawn, as a table's mask brings its plates."""
+    for row, cutout, shown in _overlaps(objects, stencil):
+        is_mostly_shown = 2 * np.count_nonzero(shown) >= np.count_nonzero(cutout.bitmap)
+        kind = IGNORED if objects.kinds[row] == OBJECT and not is_mostly_shown else objects.kinds[row]
+        yield _remnant(objects, row, cutout._replace(bitmap=shown), kind)
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,7 @@ class CopyPaste(Transform):
 
     As many are drawn as it has, with replacement, which takes about two thirds. The proposals around them come
     along. A covered object loses those pixels, gets its box from what is left, and is dropped if nothing is.
+    One that lies within a pasted mask is labelled too; or ignored, if under half of it comes along.
 
     The roidb must be built with `masks=True`. The second image has been through the same earlier steps, and is
     resized to fit within the first if their sizes differ.
@@ -79,7 +94,8 @@ class CopyPaste(Transform):
                 rows.append(row)
         if not rows:
             return scene
-        pasted = objects.select(rows)
+        others = objects.select(np.setdiff1d(range(len(objects)), rows))
+        pasted = Objects.concatenate([objects.select(rows), *_carried(others, stencil)])
         is_near = iou(pasted.boxes, partner.proposals.boxes).max(axis=0) >= _NEAR
         partner = partner.replace(objects=pasted, proposals=partner.proposals.select(is_near), tags=partner.tags[:0])
         return scene.replace(objects=_uncovered(scene.objects, stencil)).blend(partner, stencil)

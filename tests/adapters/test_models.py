@@ -18,7 +18,9 @@ SMALL |= {"num_queries": 20, "num_labels": 3}
 def rt_detr():
     backbone = transformers.RTDetrResNetConfig(**BACKBONE, out_indices=[2, 3, 4])
     sizes = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
-    return transformers.RTDetrV2ForObjectDetection(transformers.RTDetrV2Config(backbone_config=backbone, **SMALL, **sizes))
+    return transformers.RTDetrV2ForObjectDetection(
+        transformers.RTDetrV2Config(backbone_config=backbone, **SMALL, **sizes)
+    )
 
 
 def detr(kind=transformers.DetrForObjectDetection, **settings):
@@ -57,7 +59,9 @@ def perfect_outputs(targets, classes):
 def assert_truths(results, roidb):
     truths = roidb.to_coco().loadAnns(range(1, 10))
     results = sorted(results, key=lambda row: (row["image_id"], row["category_id"]))
-    assert [(row["image_id"], row["category_id"]) for row in results] == [(t["image_id"], t["category_id"]) for t in truths]
+    assert [(row["image_id"], row["category_id"]) for row in results] == [
+        (t["image_id"], t["category_id"]) for t in truths
+    ]
     np.testing.assert_allclose([row["bbox"] for row in results], [truth["bbox"] for truth in truths], atol=1e-3)
 
 
@@ -110,7 +114,9 @@ def test_the_trainer_gets_the_loaders_stream_and_resumes_within_an_epoch(shapes,
             seen.append(inputs["pixel_values"].sum().item())
             return super().compute_loss(model, inputs, *rest, **options)
 
-    settings = transformers.TrainingArguments(tmp_path, num_train_epochs=3, save_steps=4, report_to="none", use_cpu=True)
+    settings = transformers.TrainingArguments(
+        tmp_path, num_train_epochs=3, save_steps=4, report_to="none", use_cpu=True
+    )
     Trainer(rt_detr(), settings).train()
     expected = [batch.images.sum().item() for batch in batches(sampler, 3)]
     assert seen == expected
@@ -154,7 +160,9 @@ def test_ultralytics_loss_is_that_of_its_own_dataset(shapes, name, tmp_path, mon
     from ultralytics.utils.instance import Instances
 
     with_masks = "seg" in name
-    batch = uneven(shapes, augment=fd.Letterbox(256), normalize=None, targets=fd.InstanceMasks() if with_masks else None)
+    batch = uneven(
+        shapes, augment=fd.Letterbox(256), normalize=None, targets=fd.InstanceMasks() if with_masks else None
+    )
     samples = []
     for image, boxes, labels in zip(batch.images, batch.gt_boxes, batch.gt_labels):
         instances = Instances(boxes.numpy().copy(), np.zeros((0, 1000, 2)), bbox_format="xyxy", normalized=False)

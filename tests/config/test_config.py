@@ -113,7 +113,7 @@ def test_a_config_from_windows(config, encoding):
     assert read_settings(config, []) == clean
 
 
-@pytest.mark.parametrize("name", ["voc2007", "coco", "multipathnet", "bccd", "deepmask"])
+@pytest.mark.parametrize("name", ["voc2007", "coco", "multipathnet", "bccd", "deepmask", "yolo", "rtdetr"])
 def test_shipped_detection_configs_run(name, sources, tmp_path):
     data = {key: str(path) for key, path in sources.items()}
     places = [f"{split}={json.dumps(data | {'out': str(tmp_path / split)})}" for split in ("train", "val")]
@@ -121,7 +121,10 @@ def test_shipped_detection_configs_run(name, sources, tmp_path):
         read_settings(ROOT / f"configs/{name}.yaml", []).data["train"].arguments["out"].startswith(str(ROOT / "cache"))
     )
     train, val = (next(iter(loader)) for loader in fd.create_loaders(ROOT / f"configs/{name}.yaml", *places))
-    assert len(train.indices) == {"coco": 16, "multipathnet": 4, "deepmask": 32}.get(name, 2) and val.indices
+    assert (
+        len(train.indices) == {"coco": 16, "yolo": 16, "rtdetr": 16, "multipathnet": 4, "deepmask": 32}.get(name, 2)
+        and val.indices
+    )
 
 
 def test_shipped_imagenet_config_shares_trainings_statistics(class_folders, tmp_path):

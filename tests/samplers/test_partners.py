@@ -34,7 +34,9 @@ def decodes(monkeypatch):
 
 
 def mosaics(roidb, augment=EVERYTHING, **settings):
-    return fd.ImageSampler(roidb, **{"train": True, "images_per_batch": 4, "flip": 0, "normalize": None, "augment": augment} | settings)
+    return fd.ImageSampler(
+        roidb, **{"train": True, "images_per_batch": 4, "flip": 0, "normalize": None, "augment": augment} | settings
+    )
 
 
 def test_partners_are_what_the_slot_held_in_the_last_seven_steps(flat):
@@ -72,7 +74,9 @@ def heavy(shapes):
     return sampler, batches(sampler, 2, seed=3)
 
 
-@pytest.mark.parametrize("settings", [{"workers": 3}, {"workers": 2, "processes": "fork"}, {"workers": 1, "processes": "spawn"}])
+@pytest.mark.parametrize(
+    "settings", [{"workers": 3}, {"workers": 2, "processes": "fork"}, {"workers": 1, "processes": "spawn"}]
+)
 def test_workers_do_not_show(heavy, settings):
     sampler, expected = heavy
     assert list(map(contents, batches(sampler, 2, seed=3, **settings))) == list(map(contents, expected))
@@ -94,7 +98,9 @@ def test_a_restart_does_not_show(heavy):
     assert list(map(contents, [*second, *second])) == list(map(contents, expected[3:]))
 
 
-@pytest.mark.parametrize("settings", [{"workers": 0}, {"workers": 4, "prefetch": 1}, {"workers": 1, "rank": 1, "world_size": 2}])
+@pytest.mark.parametrize(
+    "settings", [{"workers": 0}, {"workers": 4, "prefetch": 1}, {"workers": 1, "rank": 1, "world_size": 2}]
+)
 def test_a_mosaic_with_a_mixup_costs_one_decode(flat, decodes, settings):
     drawn = batches(mosaics(flat, [*EVERYTHING, fd.MixUp()]), 6, **settings)
     slots = len(drawn[0].indices)

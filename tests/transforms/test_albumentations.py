@@ -22,7 +22,9 @@ PIPELINE = "A.Compose([A.Affine(rotate=(-30, 30), p=1), A.OneOf([A.GaussNoise(),
     ],
 )
 def test_everything_follows_whatever_format_was_declared(shapes, pipeline):
-    found, expected = (unresized(shapes, augment=step, targets=fd.InstanceMasks()) for step in (pipeline, fd.Flip(1, True)))
+    found, expected = (
+        unresized(shapes, augment=step, targets=fd.InstanceMasks()) for step in (pipeline, fd.Flip(1, True))
+    )
     for name in ("images", "gt_boxes", "gt_labels", "gt_masks", "rois", "scores", "proposal_index"):
         torch.testing.assert_close(getattr(found, name), getattr(expected, name), atol=1e-3, rtol=0)
 
@@ -39,14 +41,18 @@ def test_its_filters_drop_an_object_with_its_mask_and_a_proposal_with_its_score(
 
 def test_a_crop_that_keeps_boxes_looks_at_objects_alone(build):
     roidb = build(coco_of([40, 40, 20, 20]), {1: [[0, 0, 100, 100]]})
-    drawn = batches(fd.ProposalSampler(roidb, train=True, images_per_batch=1, scales=None, augment=A.BBoxSafeRandomCrop()), 9)
+    drawn = batches(
+        fd.ProposalSampler(roidb, train=True, images_per_batch=1, scales=None, augment=A.BBoxSafeRandomCrop()), 9
+    )
     assert min(batch.images.shape[3] for batch in drawn) < 70
     assert all((batch.gt_boxes[0][0, 2:] - batch.gt_boxes[0][0, :2]).min() >= 19 for batch in drawn)
 
 
 def test_crowds_follow_and_an_image_may_have_no_objects(build):
     seen = []
-    roidb = build(coco_of({"bbox": [0, 10, 30, 20], "iscrowd": 1}), masks=True)
+    roidb = build(
+        coco_of({"bbox": [0, 10, 30, 20], "iscrowd": 1, "segmentation": [[0, 10, 30, 10, 30, 30]]}), masks=True
+    )
     steps = [A.HorizontalFlip(p=1), A.Resize(50, 50), lambda sample, rng: seen.append(sample.crowd_boxes)]
     assert unresized(roidb, augment=steps, targets=fd.InstanceMasks()).gt_masks[0].shape == (0, 50, 50)
     np.testing.assert_allclose(seen[0], [[35, 5, 50, 15]], atol=1e-3)
@@ -65,7 +71,11 @@ def test_it_is_reproducible_on_threads_and_processes_and_leaves_global_generator
 
 def test_a_state_resumes_in_another_process_but_not_with_other_settings(shapes):
     script = f"import json, albumentations as A, frcnn_data as fd; roidb = fd.open_roidb({str(shapes.path)!r})\n"
-    state = json.loads(run_python("-c", f"{script}print(json.dumps(fd.Loader(fd.ImageSampler(roidb, augment={PIPELINE})).state_dict()))"))
+    state = json.loads(
+        run_python(
+            "-c", f"{script}print(json.dumps(fd.Loader(fd.ImageSampler(roidb, augment={PIPELINE})).state_dict()))"
+        )
+    )
     pipeline = eval(PIPELINE)
     batches(fd.ImageSampler(shapes, augment=pipeline))
     fd.Loader(fd.ImageSampler(shapes, augment=pipeline)).load_state_dict(state)

@@ -90,7 +90,9 @@ def test_each_object_keeps_its_proposal_and_that_its_score(shapes, seed):
 
 @pytest.mark.parametrize("recipe", [fd.YoloRecipe(96, degrees=30, mixup=0.5, copy_paste=0.5), fd.RtDetrRecipe(96)])
 def test_rois_and_mask_targets_come_from_a_recipe(shapes, recipe):
-    sampler = fd.RoiSampler(shapes, augment=recipe, pick=fd.JitteredBoxes(), targets=[fd.MaskTargets(), fd.InstanceMasks()])
+    sampler = fd.RoiSampler(
+        shapes, augment=recipe, pick=fd.JitteredBoxes(), targets=[fd.MaskTargets(), fd.InstanceMasks()]
+    )
     for batch in batches(sampler):
         is_foreground = batch.labels > 0
         rois, matched = batch.rois[is_foreground], batch.matched_gt[is_foreground]

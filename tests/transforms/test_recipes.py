@@ -106,7 +106,9 @@ def test_labelled_images_draw_a_size_for_each_batch_too():
     assert set(first) == {8, 12}
 
 
-@pytest.mark.parametrize("settings", [{"workers": 0}, {"workers": 3, "prefetch": 9}, {"workers": 2, "processes": "fork"}])
+@pytest.mark.parametrize(
+    "settings", [{"workers": 0}, {"workers": 3, "prefetch": 9}, {"workers": 2, "processes": "fork"}]
+)
 def test_yolos_heavy_steps_stop_at_their_epoch_whatever_was_prefetched(flat, settings):
     recipe = fd.YoloRecipe(64, epochs=12, mixup=1, scale=(0.5, 0.5))
     drawn = batches(fd.ImageSampler(flat, train=True, images_per_batch=8, augment=recipe), 4, **settings)
@@ -120,11 +122,15 @@ def test_rt_detrs_last_epoch_only_stretches_to_its_own_size(flat):
     assert {batch.images.shape[3] for batch in drawn[:4]} <= {16, 24, 32}
     assert not any(batch.images.min() for batch in drawn[:4])  # something was zoomed out
     for batch in drawn[4:]:
-        assert torch.equal(batch.images, (10 + 4 * torch.tensor(batch.indices)).byte().view(8, 1, 1, 1).expand(8, 3, 40, 40))
+        assert torch.equal(
+            batch.images, (10 + 4 * torch.tensor(batch.indices)).byte().view(8, 1, 1, 1).expand(8, 3, 40, 40)
+        )
 
 
 def test_a_share_of_mosaics(flat):
-    sampler = fd.ImageSampler(flat, train=True, images_per_batch=16, augment=fd.YoloRecipe(32, mosaic=0.25, scale=(0.5, 0.5)))
+    sampler = fd.ImageSampler(
+        flat, train=True, images_per_batch=16, augment=fd.YoloRecipe(32, mosaic=0.25, scale=(0.5, 0.5))
+    )
     counts = [len(labels) for batch in batches(sampler, 30) for labels in batch.gt_labels]
     assert np.mean(np.greater(counts, 1)) == pytest.approx(0.25, abs=0.06)
 
@@ -146,7 +152,10 @@ def test_validation_has_the_recipes_geometry_and_predictions_go_back_through_it(
         assert list(map(contents, batches(fd.ProposalSampler(shapes, like=like)))) == list(map(contents, expected))
     batch = batches(fd.ImageSampler(shapes, like=train, targets=fd.InstanceMasks()))[0]
     assert batch.images.shape == (2, 3, 96, 96)
-    found = [{"boxes": b, "labels": n, "scores": n, "masks": m} for b, n, m in zip(batch.gt_boxes, batch.gt_labels, batch.gt_masks)]
+    found = [
+        {"boxes": b, "labels": n, "scores": n, "masks": m}
+        for b, n, m in zip(batch.gt_boxes, batch.gt_labels, batch.gt_masks)
+    ]
     coco = shapes.to_coco()
     for result, truth in zip(batch.coco_results(found), coco.loadAnns(range(1, 7)), strict=True):
         np.testing.assert_allclose(result["bbox"], truth["bbox"], atol=1e-3)

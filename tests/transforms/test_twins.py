@@ -120,7 +120,9 @@ def test_a_blend_is_opencvs_and_later_steps_see_the_blend():
     expected = cv2.addWeighted(NOISE, 0.6, other, 0.4, 0)
     assert_alike(scene.render(), expected)
     jitter = fd.HsvJitter(0.1)
-    assert np.array_equal(jitter(scene, fd.Context(1)).render(), jitter(scene_of(scene.render()), fd.Context(1)).render())
+    assert np.array_equal(
+        jitter(scene, fd.Context(1)).render(), jitter(scene_of(scene.render()), fd.Context(1)).render()
+    )
     assert_alike(scene.recolour(lambda pixels: 255 - pixels).flip().render(), 255 - expected[:, ::-1])
 
 
@@ -148,6 +150,16 @@ def test_copy_paste():
     assert scene.proposals.boxes.tolist() == [*map(list, shapes.values()), [22, 2, 70, 60]]
 
 
+def test_an_object_inside_a_pasted_mask_is_labelled_or_ignored():
+    boxes = [(0, 0, 60, 60), (10, 10, 20, 20), (50, 0, 90, 10), (100, 0, 110, 10)]
+    partner = scene_of(NOISE, boxes, [rectangle(*box) for box in boxes], [1, 2, 3, 4])
+    context = fd.Context(0, partners=iter([partner]))
+    only_the_first = type("First", (), {"partner": context.partner, "uniforms": np.zeros})
+    objects = fd.CopyPaste()(scene_of(NOISE, []), only_the_first).objects
+    assert objects.boxes.tolist() == [[0, 0, 60, 60], [10, 10, 20, 20], [50, 0, 60, 10]]
+    assert (objects.labels.tolist(), objects.kinds.tolist()) == ([1, 2, 3], [0, 0, 2])
+
+
 def test_copy_paste_takes_as_many_objects_as_draws_with_replacement_do():
     boxes = [(6 * number, 0, 6 * number + 5, 9) for number in range(20)]
     partner = scene_of(NOISE, boxes, [rectangle(*box) for box in boxes])
@@ -162,7 +174,9 @@ def test_zoom_out():
     assert scene.objects.boxes.tolist() == [[68, 154, 98, 174]]
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(fd.ZoomOut(), v2.RandomZoomOut(p=1)), (fd.IouCrop(), v2.RandomIoUCrop())])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(fd.ZoomOut(), v2.RandomZoomOut(p=1)), (fd.IouCrop(), v2.RandomIoUCrop())]
+)
 def test_zooms_are_spread_as_torchvisions(ours, theirs):
     corners = [[100, 50, 400, 300], [420, 300, 600, 470], [10, 400, 60, 440]]
     scene = scene_of(np.zeros((480, 640, 3), np.uint8), corners)
@@ -186,8 +200,10 @@ def test_an_iou_crop_reaches_its_threshold_and_ignores_what_it_cuts_by_the_centr
     cropped = [scene for scene in scenes if scene.is_cut]
     assert 15 < len(cropped) < 55
     for scene in cropped:
-        crop = np.add([0, 0, scene.width, scene.height], [scene.origin.x, scene.origin.y] * 2)
-        is_held = [all(crop[axis] < (box[axis] + box[axis + 2]) / 2 < crop[axis + 2] for axis in (0, 1)) for box in corners]
+        crop = np.add([0, 0, scene.width, scene.height], scene.layers[0].view.warp.source_point(0, 0) * 2)
+        is_held = [
+            all(crop[axis] < (box[axis] + box[axis + 2]) / 2 < crop[axis + 2] for axis in (0, 1)) for box in corners
+        ]
         assert scene.objects.kinds.tolist() == [0 if held else 2 for held in is_held]
         assert max(slow_iou(crop, box) for box in corners) >= 0.6 - 1e-6
 
@@ -278,7 +294,9 @@ def slow_warp(pixels, backwards, width, height):
     result = np.empty((height, width, pixels.shape[2]))
     for v, u in np.ndindex(height, width):
         centres = np.clip(backwards @ (u + 0.5, v + 0.5, 1) - 0.5, -0.49, np.subtract(pixels.shape[1::-1], 0.51))
-        across, down = (np.maximum(1 - np.abs(np.arange(n) - c) / r, 0) for n, c, r in zip(pixels.shape[1::-1], centres, reaches))
+        across, down = (
+            np.maximum(1 - np.abs(np.arange(n) - c) / r, 0) for n, c, r in zip(pixels.shape[1::-1], centres, reaches)
+        )
         result[v, u] = np.einsum("y,x,yxc", down / down.sum(), across / across.sum(), pixels)
     return result
 
