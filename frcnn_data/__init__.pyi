@@ -12,8 +12,10 @@ from .adapters.ultralytics import to_ultralytics as to_ultralytics
 from .config.loaders import create_loaders as create_loaders
 from .core.errors import DataError as DataError
 from .core.errors import ImageError as ImageError
+from .core.errors import SourceError as SourceError
 from .geometry.instances import Objects as Objects
 from .geometry.instances import Proposals as Proposals
+from .images.cache import PixelCache as PixelCache
 from .images.canvas import Allocate as Allocate
 from .images.canvas import Canvas as Canvas
 from .images.normalize import Normalize as Normalize

@@ -1,8 +1,10 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import servers
 import torch
 from PIL import Image
 from support import blank, write_rectangles, write_shapes
@@ -81,3 +83,36 @@ def class_folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(autouse=True)
+def no_cloud(monkeypatch):
+    """Whatever a test does, a bucket's client has keys and an endpoint on this machine, and gives up soon."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+        monkeypatch.delenv(name)
+    for name, value in (
+        servers.keys_for(f"http://127.0.0.1:{servers.free_port()}") | {"FRCNN_RETRY_SECONDS": "1"}
+    ).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def web(tmp_path):
+    """An HTTP server for `tmp_path`."""
+    with servers.Web(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    if not shutil.which("minio"):
+        pytest.skip("needs MinIO's server, `minio`, on the PATH")
+    with servers.Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(minio_server, no_cloud, monkeypatch):
+    for name, value in servers.keys_for(minio_server.url).items():
+        monkeypatch.setenv(name, value)
+    return minio_server

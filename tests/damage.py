@@ -4,9 +4,11 @@ The tests try a few hundred. `python tests/damage.py SECONDS [SEED]` goes on, wi
 """
 
 import gzip
+import io
 import itertools
 import json
 import logging
+import os
 import pickle
 import random
 import re
@@ -18,7 +20,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from support import DIGITS, NOISE, blank, coco_of, encoded, idx, t7, turned, write
+import pyarrow
+from pyarrow import parquet
+from support import DIGITS, NOISE, blank, coco_of, encoded, idx, packed, t7, turned, write
 
 import frcnn_data as fd
 from frcnn_data.config.settings import read_settings
@@ -77,6 +81,28 @@ def as_image(folder, path):
     used(folder, None, images="pictures")
 
 
+def archive_of(kind):
+    """Two pictures, one with a long name."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("a.png", "b" * 120 + "/é.png"):
+            os.utime(write(Path(folder, "in", name), encoded(SMALL[:2, :9], "PNG")), (1e9, 1e9))
+        return packed(Path(folder, "in"), Path(folder, kind)).read_bytes()
+
+
+def shard():
+    row = {"image": {"bytes": encoded(SMALL[:9, :9], "PNG"), "path": "a.png"}, "image_id": 1}
+    table = pyarrow.Table.from_pylist([row | {"objects": {"bbox": [[5.0, 5, 2, 2]], "category": [0]}}])
+    features = '{"info": {"features": {"objects": {"feature": {"category": {"names": ["a"]}}}}}}'
+    parquet.write_table(
+        table.replace_schema_metadata({"huggingface": features}), buffer := io.BytesIO(), compression=None
+    )
+    return buffer.getvalue()
+
+
+def as_archive(folder, path):
+    used(folder, None, images=path)
+
+
 # By parser: the file's name, good contents, and its use.
 TARGETS = {
     "coco": ("a.json", [json.dumps(COCO)], lambda folder, path: used(folder, path, masks=True)),
@@ -96,6 +122,13 @@ TARGETS = {
         [idx(DIGITS[:2, :3]), gzip.compress(idx(DIGITS[:2]), mtime=0)],
         lambda folder, path: fd.IdxData(path, folder / "two"),
     ),
+    "zip": ("a.zip", [archive_of("a.zip")], as_archive),
+    "tar": (
+        "a.tar",
+        [archive_of("a.tar").rstrip(b"\0") + bytes(1536), gzip.compress(archive_of("a.tar"), mtime=0)],
+        as_archive,
+    ),
+    "parquet": ("a.parquet", [shard()], used),
     "jpeg": (
         "pictures/a.jpg",
         [encoded(SMALL, exif=turned(6)), encoded(SMALL, progressive=True), encoded(SMALL, restart_marker_blocks=1)],

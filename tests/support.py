@@ -7,7 +7,9 @@ import os
 import struct
 import subprocess
 import sys
+import tarfile
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -287,3 +289,21 @@ class Scripted(fd.Context):
 
     def uniform(self, low=0.0, high=1.0):
         return low + next(self.draws) * (high - low)
+
+
+def packed(folder, path, prefix="", method=zipfile.ZIP_DEFLATED, files=None):
+    """An archive of `folder`'s files, of the kind that `path`'s suffix says."""
+    files = sorted(file for file in folder.rglob("*") if file.is_file()) if files is None else files
+    names = [prefix + file.relative_to(folder).as_posix() for file in files]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_zip, suffix = path.suffix == ".zip", path.suffix[1:].removeprefix("tar")
+    with zipfile.ZipFile(path, "w", method) if is_zip else tarfile.open(path, f"w:{suffix}") as archive:
+        for file, name in zip(files, names):
+            (archive.write if is_zip else archive.add)(file, name)
+    return path
+
+
+def stream(roidb, epochs=1, augment=None, **settings):
+    """Training batches, in a form that `==` compares."""
+    sampler = fd.ProposalSampler(roidb, train=True, scales=40, augment=augment)
+    return list(map(contents, batches(sampler, epochs, **settings)))

@@ -22,7 +22,7 @@ from .classes import class_name, distinct_names, with_id
 from .locate import Located, find_images, usable_images
 from .paths import split_named, tidy
 from .reading import Reading, choose_split
-from .table import Annotations, CategoryId, ImageId, ObjectRows, sizes_of
+from .table import Annotations, CategoryId, ImageId, ObjectRows, corners_from, sizes_of
 
 NULL = msgspec.Raw(b"null")
 NO_BOX = (np.nan,) * 4
@@ -156,11 +156,7 @@ def _rows(wanted: list[ImageId], row_of: dict[str, int]) -> Indices:
 def _boxes(annotations: list[_Annotation], reading: Reading) -> Doubles:
     """Corners. A missing bbox comes from the segmentation."""
     numbers = [item.bbox if item.bbox and len(item.bbox) == 4 else NO_BOX for item in annotations]
-    boxes = np.array(numbers, np.float64).reshape(-1, 4)
-    if reading.settings.box_format == "cxcywh":
-        boxes[:, :2] -= boxes[:, 2:] / 2
-    if reading.settings.box_format != "xyxy":
-        boxes[:, 2:] += boxes[:, :2]
+    boxes = corners_from(np.array(numbers, np.float64).reshape(-1, 4), reading.settings.box_format)
     for row in np.flatnonzero(np.isnan(boxes[:, 0])):
         annotation = annotations[row]
         if not annotation.bbox:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.errors import DataError, ImageError
+from ..core.files import joined
 from ..core.work import progress
 from ..images.header import MAX_PIXELS, SUFFIXES, read_header
 from .paths import Match, match_paths, tidy
@@ -50,12 +51,14 @@ def find_images(
         return Located(names, {})
 
     prefix = slashed(os.path.join(root, ""))
-    written = {name: slashed(os.path.normpath(os.path.join(start, name))) for name in names}
+    written = {name: slashed(joined(start, name)) for name in names}
     paths = {name: path for name, path in written.items() if name not in absent}
     matches: dict[str, Match] = {}
     files = []
     if absent:
-        walked = reading.watch.walk(root, SUFFIXES) if os.path.isdir(root) else []
+        walked = (
+            reading.watch.walk(root, SUFFIXES) if reading.watch.can_list(root) and reading.watch.is_folder(root) else []
+        )
         files = list(dict.fromkeys([*(prefix + file for file in walked), *paths.values()]))
         matches = match_paths(names, files, [slashed(root), slashed(start)], split=split)
         taken = set(paths.values())
@@ -80,13 +83,19 @@ def _measure(table: Annotations, unusable: dict[int, str], reading: Reading) -> 
     """Fill in unknown sizes from the files' headers, and add to `unusable` the images that have none."""
     unsized = [row for row in np.flatnonzero(table.sizes.min(axis=1) <= 0).tolist() if row not in unusable]
     paths = table.paths() if unsized else []
-    sizes = []
-    for row in progress(unsized, "Reading image sizes"):
+
+    def size_of(path: str) -> tuple[int, int] | ImageError:
         try:
-            sizes.append(read_header(paths[row], reading.watch).size(reading.settings.exif))
+            return read_header(path, reading.watch).size(reading.settings.exif)
         except ImageError as error:
-            sizes.append((0, 0))
-            unusable[row] = str(error)
+            return error.with_traceback(None)
+
+    sizes = []
+    results = reading.watch.map(size_of, [paths[row] for row in unsized])
+    for row, size in zip(progress(unsized, "Reading image sizes"), results, strict=True):
+        if isinstance(size, ImageError):
+            unusable[row] = str(size)
+        sizes.append((0, 0) if isinstance(size, ImageError) else size)
     table.sizes[unsized] = np.reshape(sizes, (-1, 2))
     for row in np.flatnonzero(table.sizes.prod(axis=1) > MAX_PIXELS).tolist():
         unusable[row] = f"{table.files[row]} is said to be past the limit of {MAX_PIXELS:,} pixels."

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..core.arrays import Doubles, Flags
-from .reading import Reading
-from .table import Annotations
+from ..core.errors import DataError
+from .reading import BoxFormat, Reading
+from .table import Annotations, corners_from
 
 _BOXES_SAMPLED = 20_000
 _SLACK = 1.5  # pixels by which a box may overhang through rounding
@@ -57,3 +58,28 @@ def refuse_other_box_formats(table: Annotations, reading: Reading) -> None:
             f"{reading.name}: a bbox should be x, y, width, height, but its boxes fit their images and areas "
             f"better as {cause}; if not, box_format='xywh'."
         )
+
+
+def box_format_that_fits(table: Annotations, reading: Reading) -> BoxFormat:
+    """For a table whose `boxes` are four numbers that nothing explains: the one reading that fits frames and areas."""
+    numbers, sizes, areas = _sample(table)
+    if not len(numbers):
+        return "xywh"
+    formats: tuple[BoxFormat, ...] = ("xywh", "xyxy", "cxcywh")
+    corners = {name: corners_from(numbers, name) for name in formats}
+    fits = {name: _fits(corners[name], sizes).mean() for name in formats}
+    if fits["cxcywh"] <= fits["xywh"]:  # it is rare, and boxes far from the edges fit both
+        del fits["cxcywh"]
+    own_areas = {name: (corners[name][:, 2:] - corners[name][:, :2]).prod(axis=1) for name in fits}
+    agreeing = [name for name in fits if np.isclose(areas, own_areas[name], rtol=0.02, atol=1).mean() > 0.5]
+    # An area may be the mask's, which is smaller than its box and never larger.
+    possible = agreeing or [name for name in fits if (areas > 1.05 * own_areas[name] + 1).mean() < 0.1] or list(fits)
+    best = max(fits[name] for name in possible)
+    chosen = [name for name in possible if fits[name] >= max(best - 0.02, 0.5 if agreeing else 0.8)]
+    if len(chosen) == 1:
+        return chosen[0]
+    problem = f"fit their images both as {' and as '.join(chosen)}" if chosen else "fit their images in no usual layout"
+    raise DataError(
+        f"{reading.name} does not say what a box's four numbers are, and they {problem}. Set box_format to 'xywh' "
+        "(a corner and a size), 'xyxy' (two corners) or 'cxcywh' (a centre and a size)."
+    )

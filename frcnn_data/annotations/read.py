@@ -1,6 +1,5 @@
 """Picks each source's reader, and joins the sources into one table."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +9,12 @@ import numpy as np
 
 from ..core.documents import parse_json, refuse_other_files
 from ..core.errors import DataError
-from ..core.files import read_with_status, unreadable
+from ..core.files import unreadable
 from ..core.report import Report
-from . import coco, unboxed, voc, yolo, yolo_layout
+from . import coco, parquet, unboxed, voc, yolo, yolo_layout
 from .classes import note_similar_names
+from .features import is_parquet
+from .paths import split_named
 from .reading import Format, Reading
 from .table import Annotations, ObjectRows
 
@@ -32,6 +33,8 @@ def _format_of_folder(reading: Reading) -> Format:
         return "yolo"
     if coco.files_in_folder(reading):
         return "coco"
+    if parquet.files_in_folder(reading):
+        return "parquet"
     return "yolo" if reading.watch.walk(reading.path, [".txt"]) else "voc"
 
 
@@ -42,12 +45,14 @@ def _format_of(reading: Reading) -> Format | None:
         return "folder"
     if isinstance(path, bytes):
         return None
-    if os.path.isdir(path):
+    if is_parquet(path):
+        return "parquet"
+    if reading.watch.is_folder(path):
         return _format_of_folder(reading)
     if path.lower().endswith((".yaml", ".yml", ".data")):
         return "yolo"
     try:
-        head = read_with_status(path, head=512)[0]
+        head = reading.watch.sources.read(path, part=range(512)).data
     except OSError as error:
         raise DataError(unreadable(path, error)) from None
     for suffixes, problem in _WRONG_FILES.items():
@@ -64,29 +69,43 @@ def _is_tags(data: bytes, reading: Reading) -> bool:
     return bool(values) and all(re.match(rb'\[\s*["\]]', bytes(value)) for value in values)
 
 
-def _check_paths(reading: Reading) -> None:
-    annotations, images = reading.source.annotations, reading.source.images
-    if isinstance(annotations, str) and not os.path.exists(annotations):
-        raise DataError(f"{annotations} does not exist.")
-    if images is not None and not os.path.isdir(images):
-        problem = "is a file. If it is an archive, unpack it" if os.path.exists(images) else "does not exist"
-        raise DataError(f"`images` must be the folder of the pictures, but {images} {problem}.")
+def _with_checked_paths(reading: Reading) -> Reading:
+    """An archive that wraps everything in one folder stands for that folder."""
+    watch, annotations, images = reading.watch, reading.source.annotations, reading.source.images
+    if isinstance(annotations, str):
+        if not watch.exists(annotations):
+            raise DataError(f"{annotations} does not exist.")
+        annotations = watch.inside(annotations, is_content=lambda folder: bool(split_named([folder])))
+    if images is not None:
+        if not watch.is_folder(images):
+            problem = (
+                "is a file. An archive's name must end with .zip, .tar or .tar.gz"
+                if watch.exists(images)
+                else "does not exist"
+            )
+            raise DataError(f"`images` must be the folder of the pictures, but {images} {problem}.")
+        images = watch.inside(images)
+    return replace(reading, source=replace(reading.source, annotations=annotations, images=images))
 
 
 def read_source(reading: Reading) -> Annotations:
     """One source's images and objects, sliced as its `split` says."""
-    _check_paths(reading)
+    reading = _with_checked_paths(reading)
     format = reading.source.format or _format_of(reading)
     if format == "voc":
         return voc.read(reading)
     if format == "yolo":
         return yolo.read(reading)
-    if format == "coco" and isinstance(reading.source.annotations, str) and os.path.isdir(reading.path):
+    if format == "coco" and isinstance(reading.source.annotations, str) and reading.watch.is_folder(reading.path):
         reading = coco.for_split(reading)
+    if format == "parquet" and not is_parquet(reading.path):
+        reading = parquet.for_split(reading)
     if split := reading.source.split:
         raise ValueError(f"split cannot be {split!r}: {reading.name} has no named splits, only slices.")
     if format == "folder":
         return unboxed.read_folder(reading)
+    if format == "parquet":
+        return parquet.read(reading)
     data = reading.data()
     if format == "tags" or (format is None and _is_tags(data, reading)):
         return unboxed.read_tags(reading, data)

@@ -7,11 +7,11 @@ from typing import Literal
 
 from ..core.errors import suggestion
 from ..core.report import Report
-from ..core.watch import Watch
 from ..images.header import Exif
+from ..sources.watch import SourceWatch
 from .paths import split_named
 
-Format = Literal["coco", "voc", "yolo", "tags", "folder"]
+Format = Literal["coco", "voc", "yolo", "parquet", "tags", "folder"]
 BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
 Crowds = Literal["crowds", "objects"]
 
@@ -23,7 +23,7 @@ _SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
 class AnnotationSource:
     """One entry of `build_roidb`'s annotations, with the settings that each has for itself."""
 
-    annotations: str | bytes | None  # an absolute path, or JSON for data in memory
+    annotations: str | bytes | None  # an absolute path or a URL, or JSON for data in memory
     images: str | None
     split: str | None
     part: slice
@@ -49,7 +49,7 @@ class Reading:
 
     source: AnnotationSource
     settings: ReaderSettings
-    watch: Watch
+    watch: SourceWatch
     report: Report
 
     @property

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.arrays import Doubles, Flags, Indices, Kinds
+from ..core.files import path_in
 from ..images.decode import Decoding
 from ..images.image import ImageFile
-from ..sources.folder import Folder
+from ..sources.sources import Sources
 
 ImageId = int | str
 CategoryId = int | str
@@ -108,12 +109,13 @@ class Annotations:
     def paths(self) -> list[str]:
         roots = [os.path.join(root, "") for root in self.roots]
         rows = zip(self.source_rows.tolist(), self.files, strict=True)
-        return [file if os.path.isabs(file) else roots[source] + file for source, file in rows]
+        return [path_in(roots[source], file) for source, file in rows]
 
-    def image_files(self, decoding: Decoding) -> list[ImageFile]:
-        folders = [Folder(root) for root in self.roots]
-        rows = zip(self.source_rows.tolist(), self.files, self.sizes.tolist(), strict=True)
-        return [ImageFile(folders[source], file, (width, height), decoding) for source, file, (width, height) in rows]
+    def image_files(self, sources: Sources, decoding: Decoding) -> list[ImageFile]:
+        rows = zip(self.source_rows.tolist(), self.paths(), self.sizes.tolist(), strict=True)
+        return [
+            ImageFile(sources, self.roots[row], path, (width, height), decoding) for row, path, (width, height) in rows
+        ]
 
     def with_images(self, rows: Indices) -> Self:
         """Only these images, with their objects and tags."""
@@ -153,6 +155,16 @@ class Annotations:
             spare = 1 + max((id for id in self.category_ids if isinstance(id, int)), default=0)
             ids = [known.get(name, spare + row) for row, name in enumerate(names)]
         return replace(self, class_names=names, category_ids=ids, objects=objects, tags=tags)
+
+
+def corners_from(numbers: Doubles, box_format: str | None) -> Doubles:
+    """Boxes [N, 4] as a file lists them. None stands for "xywh"."""
+    boxes = numbers.copy()
+    if box_format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if box_format != "xyxy":
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes
 
 
 def unknown_sizes(count: int) -> Indices:

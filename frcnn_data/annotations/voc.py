@@ -120,9 +120,12 @@ class _Chunk(NamedTuple):
 def _read_files(paths: list[str], rows: range, reading: Reading) -> _Chunk:
     parser = voc_xml.new_parser()
     files = []
-    for row in rows:
+    own = paths[rows.start : rows.stop]
+    for path, data in zip(own, reading.watch.read_each(own, MAX_LABEL_FILE_BYTES), strict=True):
         try:
-            files.append(voc_xml.parse(reading.watch.read(paths[row], limit=MAX_LABEL_FILE_BYTES), paths[row], parser))
+            if isinstance(data, DataError):
+                raise data
+            files.append(voc_xml.parse(data, path, parser))
         except DataError as error:
             reading.report.error(str(error))
             files.append(voc_xml.VocFile((0, 0), [], 1))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Doubles
 from ..core.errors import DataError, brief
-from ..core.files import stem, text_of
+from ..core.files import common_folder, joined, stem, text_of
 from ..core.work import progress
 from . import yolo_layout
 from .classes import distinct_names
@@ -73,11 +73,15 @@ def _parse_row(fields: list[str], keypoints: int | None) -> tuple[list[float], l
 
 def _read_rows(labels: list[str | None], ids: set[int] | range, keypoints: int | None, reading: Reading) -> _Rows:
     rows = _Rows()
+    contents = reading.watch.read_each(list(filter(None, labels)), MAX_LABEL_FILE_BYTES)
     for image, path in enumerate(progress(labels, "Reading labels")):
         if path is None:
             continue
+        data = next(contents)
         try:
-            lines = text_of(reading.watch.read(path, limit=MAX_LABEL_FILE_BYTES), path).splitlines()
+            if isinstance(data, DataError):
+                raise data
+            lines = text_of(data, path).splitlines()
         except DataError as error:
             reading.report.error(str(error))
             continue
@@ -127,8 +131,8 @@ def read(reading: Reading) -> Annotations:
     names = description.names or {id: str(id) for id in range(class_ids.max(initial=-1) + 1)}
     boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
 
-    folders = {path.rpartition("/")[0] or "/" for row, path in enumerate(paths) if row not in missing}
-    root = os.path.commonpath(folders or {description.folder})
+    present = [path for row, path in enumerate(paths) if row not in missing]
+    root = joined(common_folder(present)) if present else description.folder
     prefix = slashed(os.path.join(root, ""))
     files = [path.removeprefix(prefix) for path in paths]
     stems: list[ImageId] = [stem(file) for file in files]

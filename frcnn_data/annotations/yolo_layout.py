@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
 from ..core.errors import DataError, brief
-from ..core.files import folded, stem, text_of
+from ..core.files import folded, joined, stem, text_of
 from ..images.header import SUFFIXES
 from .locate import Located, find_images, slashed
 from .paths import split_named, tidy
@@ -99,7 +99,11 @@ def _class_count(text: Yaml, source: str) -> int:
 
 def _names(settings: dict[str, Yaml], folder: str, reading: Reading) -> dict[int, str] | None:
     names = settings.get("names")
-    if isinstance(names, str) and (file := _find_entry(tidy(names), [folder], reading)) and os.path.isfile(file):
+    if (
+        isinstance(names, str)
+        and (file := _find_entry(tidy(names), [folder], reading))
+        and not reading.watch.is_folder(file)
+    ):
         return _names_in_file(file, reading)
     if names is None:
         if file := _name_file(folder, reading):
@@ -165,7 +169,7 @@ def _only_description(folder: str, reading: Reading) -> str | None:
 def describe(reading: Reading) -> Description:
     file: str | None = reading.path
     folder = os.path.dirname(reading.path)
-    if os.path.isdir(reading.path):
+    if reading.watch.is_folder(reading.path):
         folder = reading.path
         file = next(filter(None, (reading.watch.find(folder, name) for name in _DESCRIPTIONS)), None)
         file = file or _only_description(folder, reading)
@@ -226,12 +230,12 @@ def _entries(description: Description, reading: Reading) -> list[str]:
 def _listed_pictures(file: str, description: Description, reading: Reading) -> Iterator[tuple[str, str, str | None]]:
     """For each line of a list: the line, its picture's path, and why that is missing, if it is."""
     beside = os.path.dirname(file)
-    tops = map(os.path.normpath, (description.base, description.folder))
+    tops = map(joined, (description.base, description.folder))
     root = reading.source.images or next((top for top in tops if f"{beside}{os.sep}".startswith(top + os.sep)), beside)
     lines = list(filter(None, _lines(file, reading)))
     located = find_images(lines, root, reading, beside=beside, split=split_named([stem(slashed(file))]))
     for row, name in enumerate(located.files):
-        yield lines[row], slashed(os.path.normpath(os.path.join(root, name))), located.missing.get(row)
+        yield lines[row], slashed(joined(root, name)), located.missing.get(row)
 
 
 def find_pictures(description: Description, reading: Reading) -> Pictures:
@@ -254,11 +258,11 @@ def find_pictures(description: Description, reading: Reading) -> Pictures:
         described = _own_place(entry, description, reading)
         place = (images and _place_in_images(entry, images, described is not None, reading)) or described
         if place is None:
-            where = os.path.normpath(os.path.join(images or description.base, entry))
+            where = joined(images or description.base, entry)
             raise DataError(f"{reading.name} names {brief(entry, 200)}, but {where} does not exist.")
-        if os.path.isdir(place):
+        if reading.watch.is_folder(place):
             add_folder(place)
-            stayed = slashed(os.path.normpath(described or os.path.join(description.folder, entry)))
+            stayed = slashed(joined(described or os.path.join(description.folder, entry)))
             label_folders[slashed(place)] = _twin_folder(f"{stayed}/")[:-1]
             continue
         are_listed = True
@@ -306,7 +310,7 @@ def _find_in_folder(folder: str, names: list[str], pictures: Pictures, reading: 
     for place in filter(None, map(watch.find_folder, _label_folders(folder, pictures))):
         present = watch.files_in(place, [".txt"])
         labels = _labels_in(place, present, names)
-        if any(labels) or (present and place != os.path.normpath(folder)):
+        if any(labels) or (present and place != joined(folder)):
             if len(set(labels) - {None}) < len(present):
                 pictured = {folded(_bare(name)) for name in watch.files_in(folder, SUFFIXES)}
                 strays = [name for name in present if folded(_bare(name)) not in pictured and not _is_bookkeeping(name)]

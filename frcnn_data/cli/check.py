@@ -20,6 +20,8 @@ from ..roidb.build import open_roidb
 from ..roidb.db import RoiDB
 from ..samplers.pick import JitteredBoxes, Picker
 from ..samplers.rois import RoiSampler
+from ..sources.sources import Sources
+from ..sources.watch import SourceWatch
 from .common import say, say_json, say_table, settings_of
 
 _CLASSES_SHOWN = 20
@@ -38,7 +40,9 @@ def _quotas(sampler: Call[AnySampler]) -> check.Quotas:
 def _built(call: Call[Dataset], scratch: str, report: Report) -> Dataset:
     if (method := call.arguments.get("proposals")) in METHODS:  # an audit does not spend hours generating them
         kept = os.path.join(call.arguments["out"], method)
-        call = call.but(proposals=kept if is_generated(kept) else None, missing_proposals="allow")
+        call = call.but(
+            proposals=kept if is_generated(kept, SourceWatch(Sources())) else None, missing_proposals="allow"
+        )
     return call.but(out=scratch)(_report=report)
 
 
@@ -64,8 +68,8 @@ def _examine(data: Dataset, settings: Settings, audit: check.Audit, report: Repo
     """Fills `audit`, and returns the images' paths by content."""
     audit.images = len(data)
     if not isinstance(data, RoiDB):
-        return check.decode_all(data.open, len(data), report) if isinstance(data, ImageList) else {}
-    contents = check.decode_all(lambda index: data.image_file(index).open(), len(data), report)
+        return check.decode_all(data.files(), report) if isinstance(data, ImageList) else {}
+    contents = check.decode_all([data.image_file(index) for index in range(len(data))], report)
     check.describe_objects(data, audit, report)
     check.describe_proposals(data, _quotas(settings.samplers["train"]), audit, report)
     return contents

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
 from ..annotations.classes import BACKGROUND
-from ..core.copies import SplitBy
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
 from ..core.errors import DataError, printable, require, suggestion
 from ..core.files import PathLike, absolute, read_with_status, stem, unreadable
@@ -23,6 +22,7 @@ from ..samplers.items import ItemSampler, RandomSampler, SequentialSampler, Shuf
 from ..samplers.patches import PatchSampler
 from ..samplers.protocol import BaseSampler
 from ..samplers.rois import RoiSampler
+from ..sources.copies import SplitBy
 from ..transforms.chain import as_transforms, every_step
 from .overrides import overridden
 from .typed import Arguments, Section, Typer
@@ -147,7 +147,10 @@ class _Reader:
         section = {key: value for key, value in self._sections[split].items() if key != "transform"}
         if not any(value for key, value in section.items() if key != "type"):
             return None
-        return self._call(self._typer.choose(section, (ImageFolder, IdxData), split, ImageFolder), section, split)
+        kind = self._typer.choose(section, (ImageFolder, IdxData), split, ImageFolder)
+        return self._call(
+            kind, section if kind is IdxData else {"out": os.path.join(self._cache, split)} | section, split
+        )
 
     def _needs_masks(self) -> bool:
         given = self._samplers["train"].arguments

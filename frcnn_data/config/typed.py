@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from ..core.documents import Yaml
 from ..core.errors import brief, suggestion
+from ..core.files import absolute
 from ..proposals.methods import METHODS
 from ..roidb.stats import BoxStats
 from ..transforms.protocol import Transform
@@ -99,6 +100,8 @@ class Typer:
         self._folder = folder
 
     def _path(self, text: str, key: str) -> str:
+        if "://" in text:
+            return absolute(text)
         if any(character < " " for character in text):
             raise ValueError(f"{key} has a control character: {brief(text)}. In double quotes, write / for each \\.")
         if key.split(".")[1:2] == ["proposals"] and text in METHODS:

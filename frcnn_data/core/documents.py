@@ -19,9 +19,9 @@ _MAX_YAML_TEXT = 8 * MAX_YAML_BYTES
 
 # What people give in place of JSON, by how such a file starts.
 _OTHER_FILES = {
-    b"PK\x03\x04": "a zip archive. Unpack it, and give the file or folder inside",
-    b"\x1f\x8b": "a gzip archive. Unpack it, and give the file or folder inside",
-    b"PAR1": "a Parquet file, which is not read. Convert it to COCO JSON",
+    b"PK\x03\x04": "a zip archive. To have it read in place, end its name with .zip",
+    b"\x1f\x8b": "a gzip archive. If it is a tar, end its name with .tar.gz; if not, unpack it",
+    b"PAR1": "a Parquet file. To have it read, end its name with .parquet",
     b"version https://git-lfs": "a Git LFS pointer. Fetch its contents with `git lfs pull`",
 }
 
@@ -45,7 +45,7 @@ def refuse_other_files(head: bytes, source: str) -> None:
         if head.startswith(start):
             raise DataError(f"{source} is {what}.")
     if head[257:262] == b"ustar" and b"\0" in head[:100]:
-        raise DataError(f"{source} is a tar archive. Unpack it, and give the file or folder inside.")
+        raise DataError(f"{source} is a tar archive. To have it read in place, end its name with .tar.")
 
 
 def parse_json(data: bytes, shape: type[Shape], source: str) -> Shape:

@@ -24,6 +24,10 @@ class ImageError(DataError):
     file: str | None = None  # which of a roidb's images it is about, where a scene may show several
 
 
+class SourceError(DataError):
+    """A disk, an archive or a server has failed, rather than one image. It is never taken for an unreadable image."""
+
+
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot drive a terminal."""
     text = str(text)

@@ -2,25 +2,87 @@
 
 import errno
 import os
+import posixpath
+import re
 import stat
 import unicodedata
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
 
-from .errors import DataError
+from .errors import DataError, require
 
 PathLike = str | os.PathLike[str]
+
+_SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
+_ABSOLUTE = ("/", *_SCHEMES)
+_URL_START = re.compile(r"([A-Za-z][A-Za-z0-9+]+(?=://)|https?|s3|gs|az)://?")  # `Path` drops the second slash
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It has no effect on regular files.
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
+def is_url(path: str) -> bool:
+    return path.startswith(_SCHEMES)
+
+
+def _checked_url(url: str) -> str:
+    """A message must not repeat a URL that may hold a secret."""
+    scheme, _, rest = url.partition("://")
+    scheme = f"{scheme.lower()}://"
+    if scheme not in _SCHEMES:
+        raise ValueError(f"A URL cannot start with {scheme}. The choices are: {', '.join(_SCHEMES)}.")
+    is_web = scheme.startswith("http")
+    if re.match(r"[^/]*@|[^/]*:(?!\d+(/|$))(?![^/]*\]).*@", rest) or ("?" in rest and (is_web or "=" in rest)):
+        raise ValueError(
+            f"A URL ({scheme}...) has a password or a query, which would be written into the store. Leave that out, "
+            "and give a bucket's credentials by the environment; or download the file."
+        )
+    if not rest.partition("/")[0]:
+        raise ValueError(f"A URL ({scheme}...) names no host or bucket.")
+    return joined(scheme + (unquote(rest) if is_web else rest))
+
+
 def absolute(path: PathLike) -> str:
-    """Symbolic links are kept: YOLO finds its labels by the path as it was given."""
-    return os.path.abspath(os.path.expanduser(path))
+    """A path or a URL, spelled one way. Symbolic links are kept: YOLO finds its labels by the path as it was given."""
+    text = os.fspath(path)
+    if found := _URL_START.match(text):
+        return _checked_url(f"{found[1]}://{text[found.end() :]}")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def local(path: PathLike, key: str) -> Path:
+    """For the setting `key`, which names something to write."""
+    text = absolute(path)
+    require(not is_url(text), key, text, "a local path")
+    return Path(text)
+
+
+def joined(*parts: str) -> str:
+    """`os.path.join` and `normpath`, for URLs too."""
+    start = max((place for place, part in enumerate(parts) if is_url(part)), default=0)
+    path = os.path.join(*parts[start:])
+    if not is_url(path):
+        return os.path.normpath(path)
+    scheme, _, host, rest = f"{path}/".replace(os.sep, "/").split("/", 3)
+    return f"{scheme}//{host}{posixpath.normpath('/' + rest.lstrip('/'))}".rstrip("/")
+
+
+def path_in(root: str, file: str) -> str:
+    """A quick `joined` for a tidy `file`, where `root` ends with a slash."""
+    is_absolute = file.startswith(_ABSOLUTE) or (os.name == "nt" and os.path.isabs(file))
+    return file if is_absolute else root + file
+
+
+def common_folder(paths: Collection[str]) -> str:
+    """The deepest folder that holds all of `paths`."""
+    first, last = (path.replace(os.sep, "/").split("/")[:-1] for path in (min(paths), max(paths)))
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    return "/".join(folder for folder, _ in shared) or "/"
 
 
 def _open_descriptor(path: str) -> tuple[int, os.stat_result]:
@@ -39,8 +101,8 @@ def open_regular(path: str) -> BinaryIO:
     return os.fdopen(_open_descriptor(path)[0], "rb")
 
 
-def read_with_status(path: str, *, head: int | None = None, limit: int | None = None) -> tuple[bytes, os.stat_result]:
-    """A regular file's bytes, or the first `head` of them. A file of over `limit` bytes raises OSError.
+def read_with_status(path: str, *, part: range | None = None, limit: int | None = None) -> tuple[bytes, os.stat_result]:
+    """A regular file's bytes, or as much of `part` as it has. A file of over `limit` bytes raises OSError.
 
     Each system call hands the GIL over, and `open().read()` makes twice as many.
     """
@@ -48,7 +110,9 @@ def read_with_status(path: str, *, head: int | None = None, limit: int | None = 
     try:
         if limit is not None and status.st_size > limit:
             raise OSError(errno.EFBIG, f"It is past the limit of {limit:,} bytes")
-        size = status.st_size if head is None else min(status.st_size, head)
+        size = status.st_size if part is None else max(min(status.st_size, part.stop) - part.start, 0)
+        if size and part and part.start:
+            os.lseek(descriptor, part.start, os.SEEK_SET)
         data = os.read(descriptor, size)
         while len(data) < size and (more := os.read(descriptor, size - len(data))):
             data += more

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from .files import PathLike, absolute, read_with_status, write_atomically
+from .files import PathLike, local, read_with_status, write_atomically
 from .locks import locked
 
 Value = TypeVar("Value")
@@ -54,7 +54,7 @@ def kept(
 
 def kept_in(folder: PathLike, name: str, shape: type[Value], compute: Callable[[], Value]) -> Value:
     """As `kept`, in a folder that a user named. `name` must change with whatever the result depends on."""
-    path = Path(absolute(folder), "kept", f"{name}.json")  # apart, so that `folder` may also hold stores
+    path = local(folder, "out") / "kept" / f"{name}.json"  # apart, so that `folder` may also hold stores
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
     return kept(path, shape, compute)

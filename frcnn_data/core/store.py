@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from .documents import to_json
 from .errors import DataError
 from .files import claim_folder, write_atomically
 from .locks import LEASE, is_leased, locked
-from .watch import Dependency, Watch, compare
+from .watch import Dependency, Watch
 
 Result = TypeVar("Result")
 FORMAT = 2
@@ -86,14 +86,23 @@ def _remove_unused(folder: Path) -> None:
                     shutil.rmtree(version)
 
 
+def remove_if_unused(folder: Path) -> None:
+    """Delete a whole store, unless some process has it open."""
+    with suppress(OSError), ExitStack() as held:
+        held.enter_context(locked(folder / "lock"))
+        versions = [version for version in folder.iterdir() if _VERSION_NAME.fullmatch(version.name)]
+        if (folder / _MARKER).exists() and not any(held.enter_context(is_leased(version)) for version in versions):
+            shutil.rmtree(folder)
+
+
 def _sources(version: Path) -> _Sources:
     return msgspec.msgpack.decode((version / _SOURCES).read_bytes(), type=_Sources)
 
 
-def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result]) -> Result | None:
+def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result], watch: Watch) -> Result | None:
     def load_fresh(version: Path) -> Result | None:
         sources = _sources(version)
-        if sources.settings != settings or (verdict := compare(sources.dependencies)) == "changed":
+        if sources.settings != settings or (verdict := watch.compare(sources.dependencies)) == "changed":
             return None
         if verdict == "touched":
             with suppress(OSError):  # a read-only store hashes again next time
@@ -106,24 +115,26 @@ def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result]
 
 
 def build_once(
-    folder: Path, settings: object, build: Callable[[Path, Watch], None], load: Callable[[Path], Result]
+    folder: Path, settings: object, build: Callable[[Path], None], load: Callable[[Path], Result], watch: Watch
 ) -> Result:
-    """`load` the store in `folder`, after a `build` if `settings` or anything that it watched has changed."""
+    """`load` the store in `folder`, after a `build` if `settings` or anything that it read has changed.
+
+    `build` fills the folder that it is given, and reads through `watch`, which is new.
+    """
     key = to_json(settings)
-    if (result := _open_if_fresh(folder, key, load)) is not None:
+    if (result := _open_if_fresh(folder, key, load, watch)) is not None:
         return result
     try:
         claim_folder(folder, _MARKER, "a frcnn_data store")
         with locked(folder / "lock"):
-            if (result := _open_if_fresh(folder, key, load)) is not None:
+            if (result := _open_if_fresh(folder, key, load, watch)) is not None:
                 return result
             _remove_unused(folder)  # what killed builds left
             version = folder / f"v-{uuid.uuid4().hex[:12]}"
-            watch = Watch()
             try:
                 os.mkdir(version)
                 (version / LEASE).touch()
-                build(version, watch)
+                build(version)
                 write_atomically(version / _SOURCES, msgspec.msgpack.encode(_Sources(key, watch.dependencies)))
                 write_atomically(folder / _POINTER, to_json(_Pointer(FORMAT, version.name)))
             finally:

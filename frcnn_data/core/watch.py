@@ -16,6 +16,7 @@ from .errors import DataError
 from .files import is_dangling, open_regular, read_with_status, respelled, unreadable, walk
 
 HEAD_BYTES = 16384
+Verdict = Literal["same", "touched", "changed"]
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000  # FAT's, the longest of the file systems that keep whole seconds
 
@@ -23,7 +24,7 @@ _COARSE_TICK_NS = 2_000_000_000  # FAT's, the longest of the file systems that k
 class Dependency(msgspec.Struct, array_like=True, gc=False):
     """One thing that was read. `digest` is worked out again only when `stamp` differs."""
 
-    kind: Literal["content", "head", "listing", "files", "presence", "lookup"]
+    kind: Literal["content", "head", "listing", "files", "presence", "lookup", "archives"]
     path: bytes
     stamp: str
     digest: str
@@ -42,14 +43,10 @@ def digest_of(parts: Iterable[bytes | Array]) -> str:
     return hasher.hexdigest()
 
 
-def file_digest(path: str) -> str:
+def _file_digest(path: str) -> str:
     """A hash of a file of any size."""
     with open_regular(path) as file:
         return digest_of(iter(lambda: file.read(1 << 20), b""))
-
-
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 def _tick(status: os.stat_result) -> int:
@@ -61,24 +58,33 @@ def _is_too_new(status: os.stat_result) -> bool:
     return 0 <= time.time_ns() - status.st_ctime_ns < _tick(status)
 
 
-def settled_stamp(path: str | bytes) -> str:
-    """A stamp that any change after this call alters."""
+def stamp_of(status: os.stat_result) -> str:
+    """Text that any later change to the file alters. It is empty if the file is too new for that."""
+    return "" if _is_too_new(status) else f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def settled_status(path: str | bytes) -> os.stat_result | None:
+    """None if there is no such file. For a new one it waits until `stamp_of` can tell, unless that takes long."""
     try:
         status = os.stat(path)
+        if _is_too_new(status) and _tick(status) == _CLOCK_TICK_NS:
+            time.sleep(_CLOCK_TICK_NS / 1e9)
     except (OSError, ValueError):
-        return "absent"
-    if _is_too_new(status):
-        if _tick(status) == _COARSE_TICK_NS:
-            return uuid.uuid4().hex  # too long a wait, so it is looked at again next time
-        time.sleep(_CLOCK_TICK_NS / 1e9)
-    return _stamp(status)
+        return None
+    return status
+
+
+def settled_stamp(path: str | bytes) -> str:
+    """A stamp that any change after this call alters. Where there is none yet, it differs each time."""
+    status = settled_status(path)
+    return "absent" if status is None else stamp_of(status) or uuid.uuid4().hex
 
 
 def pack_names(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join(names))
 
 
-def _unpack(names: bytes) -> list[str]:
+def unpack_names(names: bytes) -> list[str]:
     return os.fsdecode(names).split("\0")
 
 
@@ -140,7 +146,7 @@ def _observe_folders(dependency: Dependency) -> list[str]:
         stamps.setdefault(path, settled_stamp(path))
 
     find = _FINDERS[dependency.kind]
-    found = find(os.fsdecode(dependency.path), _unpack(dependency.names), depends_on)
+    found = find(os.fsdecode(dependency.path), unpack_names(dependency.names), depends_on)
     dependency.folders = pack_names(stamps)
     dependency.stamp = ",".join(stamps.values())
     dependency.digest = digest_of([pack_names(found)])
@@ -156,27 +162,10 @@ def _observe(dependency: Dependency) -> list[str]:
     if dependency.kind == "lookup":
         dependency.digest = dependency.stamp
     elif dependency.kind == "head":
-        dependency.digest = _head_digest(*read_with_status(path, head=HEAD_BYTES))
+        dependency.digest = _head_digest(*read_with_status(path, part=range(HEAD_BYTES)))
     else:
-        dependency.digest = file_digest(path)
+        dependency.digest = _file_digest(path)
     return []
-
-
-def compare(dependencies: list[Dependency]) -> Literal["same", "touched", "changed"]:
-    """How the disk stands to `dependencies`. If it is "touched", only stamps differ, and they hold the new ones."""
-    touched = False
-    for dependency in dependencies:
-        if _current_stamp(dependency) == dependency.stamp:
-            continue
-        touched = True
-        before = dependency.digest
-        try:
-            _observe(dependency)
-        except (OSError, ValueError):
-            return "changed"
-        if dependency.digest != before:
-            return "changed"
-    return "touched" if touched else "same"
 
 
 class Watch:
@@ -186,14 +175,30 @@ class Watch:
         self.dependencies: list[Dependency] = []
         self._listings: dict[tuple[str, ...], list[str]] = {}
 
+    def compare(self, dependencies: list[Dependency]) -> Verdict:
+        """How the disk stands to `dependencies`. If it is "touched", only stamps differ, and they hold the new ones."""
+        touched = False
+        for dependency in dependencies:
+            if _current_stamp(dependency) == dependency.stamp:
+                continue
+            touched = True
+            before = dependency.digest
+            try:
+                _observe(dependency)
+            except (OSError, ValueError):
+                return "changed"
+            if dependency.digest != before:
+                return "changed"
+        return "touched" if touched else "same"
+
     def read(self, path: str, *, head: bool = False, limit: int | None = None) -> bytes:
         """The whole file, of at most `limit` bytes, or just the `head` that holds an image's size."""
         try:
-            data, status = read_with_status(path, head=HEAD_BYTES if head else None, limit=limit)
+            data, status = read_with_status(path, part=range(HEAD_BYTES) if head else None, limit=limit)
         except OSError as error:
             self.dependencies.append(Dependency("head", os.fsencode(path), settled_stamp(path), ""))
             raise DataError(unreadable(path, error)) from None
-        stamp = "" if _is_too_new(status) else _stamp(status)  # no stamp: it is hashed next time
+        stamp = stamp_of(status)  # without one, it is hashed next time
         digest = _head_digest(data, status) if head else xxhash.xxh3_128_hexdigest(data)
         self.dependencies.append(Dependency("head" if head else "content", os.fsencode(path), stamp, digest))
         return data
@@ -218,18 +223,12 @@ class Watch:
         """Those of `names` that are not files under `root`."""
         return self._record(Dependency("presence", os.fsencode(root), "", "", pack_names(names))) if names else []
 
-    def find(self, *parts: str) -> str | None:
-        """The file or folder that `parts` join to, in whatever case the disk has it; or None."""
-        path = os.path.normpath(os.path.join(*parts))
+    def find(self, path: str, /) -> str | None:
+        """The file or folder at `path`, in whatever case the disk has it; or None."""
         found = respelled(path)
         stamp = _lookup_stamp(found)
         self.dependencies.append(Dependency("lookup", os.fsencode(path), stamp, stamp))
         return found
-
-    def find_folder(self, *parts: str) -> str | None:
-        """As `find`, for a folder only."""
-        found = self.find(*parts)
-        return found if found and os.path.isdir(found) else None
 
     def _record(self, dependency: Dependency) -> list[str]:
         try:

@@ -15,6 +15,7 @@ from .levels import Bands, Levels, Samples, choose_bands, to_pixels
 
 # By EXIF orientation: whether to transpose, then to mirror columns, then rows.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+REDUCTIONS = (8, 4, 2, 1)
 _TRANSPOSED = 5
 _UNDO = {6: 8, 8: 6}
 _PNG_COLOUR_TYPE, _PNG_RGB = 25, 2  # where the type is in the file, and the bit that says colour
@@ -146,6 +147,11 @@ def _decode_whole(data: bytes, header: Header, path: str, decoding: Decoding) ->
     if not decoding.gray and pixels.shape[2] == 1:
         return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
     return pixels
+
+
+def most_reduction(shrink: float) -> int:
+    """Any `shrink` gives the picture that this does."""
+    return next(reduction for reduction in REDUCTIONS if reduction <= max(shrink, 1))
 
 
 def reduction_for(header: Header, shrink: float) -> int:

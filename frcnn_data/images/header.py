@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from PIL import Image
 
-from ..core.errors import DataError, ImageError
-from ..core.files import open_regular, read_with_status, unreadable
-from ..core.watch import HEAD_BYTES, Watch
+from ..core.errors import DataError, ImageError, SourceError
+from ..core.watch import HEAD_BYTES
+from ..sources.watch import SourceWatch
 from . import jpeg, tiff
 
 if TYPE_CHECKING:
@@ -164,31 +164,31 @@ def parse_header(data: bytes, path: str) -> Header:
     return header if 1 <= header.orientation <= 8 else header._replace(orientation=1)
 
 
-def read_image_file(path: str, watch: Watch | None = None) -> bytes:
+def read_image_file(path: str, watch: SourceWatch) -> bytes:
     try:
-        return watch.read(path, limit=MAX_FILE_BYTES) if watch else read_with_status(path, limit=MAX_FILE_BYTES)[0]
-    except OSError as error:
-        raise ImageError(unreadable(path, error)) from None
+        return watch.read(path, limit=MAX_FILE_BYTES)
+    except SourceError:
+        raise
     except DataError as error:
         raise ImageError(error) from None
 
 
-def _head_suffices(head: bytes, path: str) -> bool:
+def _head_suffices(head: bytes, path: str, watch: SourceWatch) -> bool:
     if len(head) < HEAD_BYTES or head.startswith((jpeg.START, b"BM", b"P5", b"P6")):
         return True
     if not head.startswith(_PNG) or _has_late_metadata(head):
         return False
-    with open_regular(path) as file:
-        file.seek(max(file.seek(0, io.SEEK_END) - _PNG_TAIL, 0))
-        return not _has_late_metadata(file.read())
+    return not _has_late_metadata(watch.tail(path, _PNG_TAIL))
 
 
-def read_header(path: str, watch: Watch) -> Header:
+def read_header(path: str, watch: SourceWatch) -> Header:
     """Reads as little of the file as its format allows."""
     try:
         head = watch.read(path, head=True)
-        if _head_suffices(head, path):
+        if _head_suffices(head, path, watch):
             return parse_header(head, path)
+    except SourceError:
+        raise
     except (DataError, OSError):
         pass  # the header may lie further in; if not, the error comes again below
     return parse_header(read_image_file(path, watch), path)

@@ -1,5 +1,7 @@
 """What a layer can show: an image file, or pixels that are already decoded."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Protocol, Self
 
 import msgspec
@@ -7,10 +9,15 @@ import msgspec
 from ..core.arrays import Pixels
 from ..core.errors import ImageError
 from ..core.files import unreadable
-from ..sources.source import Source
-from .decode import Decoding, Picture, decode, in_annotated_frame
+from ..core.work import thread_map
+from ..sources.source import Content
+from ..sources.sources import Sources, readers_for
+from .decode import Decoding, Picture, decode, in_annotated_frame, most_reduction
 from .header import MAX_FILE_BYTES, Header, parse_header
-from .recent import Reuse, shared_picture
+from .recent import Reuse
+from .supply import Wanted, current_step, stamp_of
+
+_LOCAL_READERS = 8  # a network disk may be slow too
 
 
 class Image(Protocol):
@@ -49,65 +56,135 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
     """A file that has been read, and whose header says its size."""
 
     name: str
-    data: bytes
+    content: Content
     header: Header
     decoding: Decoding
 
     @classmethod
-    def read(cls, source: Source, key: str, decoding: Decoding) -> Self:
-        name = source.name(key)
+    def read(cls, source: Sources, root: str, path: str, decoding: Decoding) -> Self:
+        """`root` is the folder of its whole set."""
+        step = current_step()
         try:
-            data = source.read(key, MAX_FILE_BYTES)
+            content = step.supply.read(source, path, step) if step else source.read(path, MAX_FILE_BYTES)
         except OSError as error:
-            raise ImageError(unreadable(name, error)) from None
-        return cls(name, data, parse_header(data, name), decoding)
+            source.refuse_lost_folder(path, root)
+            raise ImageError(unreadable(path, error)) from None
+        return cls(path, content, parse_header(content.data, path), decoding)
+
+    @property
+    def data(self) -> bytes:
+        return self.content.data
 
     @property
     def size(self) -> tuple[int, int]:
         return self.header.size(self.decoding.exif)
 
-    @property
-    def channels(self) -> int:
-        return 1 if self.decoding.gray else 3
-
     def as_annotated(self, size: tuple[int, int]) -> Self:
         """In whichever EXIF frame has that size. If neither has, that is an ImageError."""
         decoding = in_annotated_frame(self.decoding, self.header, self.name, size)
-        return self if decoding is self.decoding else type(self)(self.name, self.data, self.header, decoding)
+        return self if decoding is self.decoding else type(self)(self.name, self.content, self.header, decoding)
 
     def decode(self, shrink: float = 1) -> Picture:
         return decode(self.data, self.header, self.name, self.decoding, shrink)
 
 
+def _picture_of(file: Wanted, shrink: float, open_file: Callable[[], OpenedFile]) -> Picture:
+    """From the run's pixel cache if it has one, and into it if it lacks this."""
+    step = current_step()
+    if step is None or (cache := step.supply.cache) is None:
+        return open_file().decode(shrink)
+    key, reduction = cache.key_of(*file.identity), most_reduction(shrink)
+    if picture := step.supply.cached_picture(file, key, reduction, step.number):
+        return picture
+    opened = open_file()
+    stamp = stamp_of(opened.content)
+    if not opened.content.status.stamp and (picture := cache.load(key, reduction, lambda: stamp)):
+        return picture
+    picture = opened.decode(shrink)
+    cache.save(key, reduction if opened.header.format == "JPEG" else None, stamp, opened.size, picture)
+    return picture
+
+
 class ImageFile(msgspec.Struct, frozen=True, gc=False):
     """A roidb's image. Its annotations say its size, so nothing is read until it is painted."""
 
-    source: Source
-    key: str
+    source: Sources
+    root: str  # the folder of its whole set
+    path: str
     size: tuple[int, int]
     decoding: Decoding
     reuse: Reuse | None = None  # if later batches may show it too
 
     @property
-    def name(self) -> str:
-        return self.source.name(self.key)
-
-    @property
     def channels(self) -> int:
         return 3
 
+    def wanted(self, is_partner: bool = False) -> Wanted:
+        return Wanted(self.source, self.path, (self.path, self.size, self.decoding), is_partner)
+
     def open(self) -> OpenedFile:
-        return OpenedFile.read(self.source, self.key, self.decoding).as_annotated(self.size)
+        return OpenedFile.read(self.source, self.root, self.path, self.decoding).as_annotated(self.size)
 
     def decode(self, shrink: float = 1) -> Picture:
+        """A picture that partners share may be larger than this use needs."""
         if self.reuse is None:
             return self._decoded(shrink)
-        key = self.name, self.size, self.decoding
-        return shared_picture(key, shrink, self.reuse, self._decoded)
+        reduction = most_reduction(min(shrink, self.reuse.shrink))
+        if (step := current_step()) is None:
+            return self._decoded(reduction)
+        key = self.path, self.size, self.decoding, reduction
+        last_step, most_bytes = step.number + self.reuse.steps, step.window * self.reuse.room
+        return step.supply.recent.picture(key, last_step, most_bytes, partial(self._decoded, reduction))
 
     def _decoded(self, shrink: float) -> Picture:
         try:
-            return self.open().decode(shrink)
+            return _picture_of(self.wanted(), shrink, self.open)
         except ImageError as error:
-            error.file = self.name
+            error.file = self.path
             raise
+
+
+class ListedFile:
+    """A labelled image. Its size comes from the pixel cache if that has it, and otherwise from reading the file."""
+
+    def __init__(self, source: Sources, root: str, path: str, decoding: Decoding) -> None:
+        self.path = path
+        self.channels = 1 if decoding.gray else 3
+        self.wanted = Wanted(source, path, (path, decoding))
+        self.open = partial(OpenedFile.read, source, root, path, decoding)
+        self._opened: OpenedFile | None = None
+        self._size: tuple[int, int] | None = None
+
+    def _open_once(self) -> OpenedFile:
+        self._opened = self._opened or self.open()
+        return self._opened
+
+    @property
+    def size(self) -> tuple[int, int]:
+        if self._size is None:
+            step = current_step()
+            self._size = (step and step.supply.cached_size(self.wanted)) or self._open_once().size
+        return self._size
+
+    def decode(self, shrink: float = 1) -> Picture:
+        return _picture_of(self.wanted, shrink, lambda: self._open_once().as_annotated(self.size))
+
+
+class Openable(Protocol):
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def open(self) -> Callable[[], OpenedFile]: ...
+
+
+def opened_ahead(files: Sequence[Openable]) -> Iterator[OpenedFile | ImageError]:
+    """For a pass over a whole set: each file, or why it is unusable. Threads of their own read them, in order."""
+
+    def attempt(file: Openable) -> OpenedFile | ImageError:
+        try:
+            return file.open()
+        except ImageError as error:
+            return error.with_traceback(None)
+
+    return thread_map(attempt, files, readers_for(files[0].path) or _LOCAL_READERS) if files else iter(())

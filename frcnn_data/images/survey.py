@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from ..core import seeds
 from ..core.errors import ImageError
-from ..core.watch import Watch
 from ..core.work import progress, thread_map
+from ..sources.watch import SourceWatch
 from .decode import read_samples
 from .header import DEEP_SUFFIXES, parse_header, read_header, read_image_file
 from .levels import Bands, Levels, Spread, levels_for, spread_of
@@ -15,7 +15,7 @@ _FILES_SAMPLED = 200
 _THREADS = 4  # each holds a whole decoded image
 
 
-def survey_levels(paths: Iterable[str], bands: Bands | None, watch: Watch) -> Levels | None:
+def survey_levels(paths: Iterable[str], bands: Bands | None, watch: SourceWatch) -> Levels | None:
     """One range for the deep images among `paths`, or None if the sample has none."""
     candidates = [path for path in paths if path.lower().endswith(DEEP_SUFFIXES)]
     if not candidates:

@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..core.nested import arrays_in, is_tensor, map_arrays
 from ..core.watch import digest_of
 from ..images.canvas import Allocate, Canvas
 from ..images.normalize import Normalize
+from ..images.supply import Wanted
 from . import stats
 from .groups import Group, Stack
 from .pipeline import Pipeline, PipelineStep
@@ -105,6 +106,10 @@ class IndexedData(ABC):
     def not_on_threads(self) -> str | None:
         """Why threads cannot load it, if they cannot."""
         return self._pipeline.not_on_threads if self._pipeline else None
+
+    def wanted(self, indices: Indices) -> Sequence[Wanted]:
+        """For samplers: the files of the items at `indices`, if they have any, to be read ahead."""
+        return ()
 
     def fetch(
         self, indices: Indices, item_seeds: Seeds, allocate: Allocate, epoch: int = 0, batch_seed: int = 0

@@ -10,7 +10,7 @@ from ..core.arrays import Doubles
 from ..core.errors import DataError
 from ..geometry.warp import Number
 from ..images.canvas import Canvas
-from ..images.image import Decoded, Image, OpenedFile
+from ..images.image import Decoded, Image, ListedFile
 from ..images.resample import STEP
 
 
@@ -62,7 +62,7 @@ class Stack:
 class Files:
     """Only their sizes are known so far. Decoding waits for the geometry, which says how small a picture will do."""
 
-    def __init__(self, files: Sequence[OpenedFile]) -> None:
+    def __init__(self, files: Sequence[ListedFile]) -> None:
         self._files = files
         self.widths: Number
         self.heights: Number
@@ -76,7 +76,7 @@ class Files:
         return self._files[row]
 
     def name(self, row: int) -> str:
-        return self._files[row].name
+        return self._files[row].path
 
     def paint(self, canvas: Canvas, first_slot: int, placements: Doubles, fill: tuple[int, ...]) -> None:
         shrinks = np.abs(placements[:, STEP : STEP + 2]).min(axis=1).tolist()

@@ -1,16 +1,16 @@
 """Makes one rank's batch of one step. The same code runs in the loop's thread, in threads and in processes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import seeds, stages
+from ..core import seeds
 from ..core.errors import ImageError
+from ..images.cache import PixelCache
 from ..images.canvas import Allocate
-from ..images.recent import RecentPictures
 from ..samplers.protocol import BaseSampler
 
 MOST_REDRAWS = 5
@@ -39,7 +39,7 @@ class Job:
     rank: int
     world_size: int
     replace_unreadable: bool
-    recent: RecentPictures = field(default_factory=RecentPictures, compare=False)
+    cache: PixelCache | None = None
 
     def steps(self, start: Position) -> range:
         """In training, ranks share every batch. In evaluation they take turns, or share if there are too few."""
@@ -58,6 +58,14 @@ class Job:
             if not steps:
                 return
             yield from (Position(epoch, step) for step in steps)
+
+    def positions_from(self, own: Position) -> Iterator[Position]:
+        """Likewise, from one of this rank's own."""
+        total = self.sampler.steps(own.epoch)
+        yield from (
+            Position(own.epoch, step) for step in range(own.step, total, self.steps(Position(own.epoch, 0)).step)
+        )
+        yield from self.positions(Position(own.epoch + 1, 0))
 
     def _share(self, items: Sequence[object], position: Position) -> Sequence[object]:
         if self.world_size == 1:
@@ -109,7 +117,7 @@ class Job:
                     break
         return kept
 
-    def _make(self, items: Sequence[object], position: Position, allocate: Allocate, warnings: list[str]) -> object:
+    def make(self, items: Sequence[object], position: Position, allocate: Allocate, warnings: list[str]) -> object:
         try:
             return self.sampler.make(items, allocate) if len(items) or self.sampler.train else None
         except ImageError:
@@ -118,12 +126,10 @@ class Job:
         items = self._readable(items, position, warnings)
         return self.sampler.make(items, allocate) if items else None
 
-    def run(self, position: Position, allocate: Allocate) -> Outcome:
-        seconds = stages.start()
-        warnings: list[str] = []
-        items = self._share(self.sampler.plan(self.seed, *position), position)
-        stages.charge("plan")
-        with self.recent.step(position.epoch * self.sampler.steps(position.epoch) + position.step, len(items)):
-            batch = self._make(items, position, allocate, warnings)
-        stages.charge("sample")
-        return Outcome(batch, seconds, warnings)
+    def items(self, position: Position) -> Sequence[object]:
+        """This rank's."""
+        return self._share(self.sampler.plan(self.seed, *position), position)
+
+    def number(self, position: Position) -> int:
+        """How many steps come before it, if all epochs are as long as its own."""
+        return position.epoch * self.sampler.steps(position.epoch) + position.step

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from ..core.errors import printable, require, require_choice, require_int
 from ..core.report import log
+from ..images.cache import PixelCache
 from ..samplers.protocol import Sampler, adapted
 from . import state as saved_state
 from .cursor import Cursor
@@ -78,7 +79,8 @@ class Loader(Generic[AnySampler]):
         dtype: of normalised images: float32, float16 or bfloat16. Boxes stay float32.
         channels_last: whether images come in that memory format.
         unreadable: with "replace", training draws another image for one that cannot be read, and evaluation
-            leaves it out. Both log it.
+            leaves it out. Both log it. An outage is an error either way.
+        cache: a `PixelCache`, so that each image is decoded only once.
         rank: this process's, with `world_size`. By default both come from `torch.distributed`.
         world_size: how many ranks share each batch.
     """
@@ -95,6 +97,7 @@ class Loader(Generic[AnySampler]):
         dtype: Dtype = "float32",
         channels_last: bool = False,
         unreadable: Literal["error", "replace"] = "error",
+        cache: PixelCache | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
@@ -107,6 +110,9 @@ class Loader(Generic[AnySampler]):
         if workers and not processes and reason:
             raise ValueError(f"workers={workers} means threads, but {reason}. Set processes=True, or workers=0.")
         require_choice("unreadable", unreadable, ("error", "replace"))
+        require(isinstance(cache, PixelCache | None), "cache", cache, "PixelCache(path, gigabytes) or None")
+        if cache:
+            cache.claim()
         self.sampler = sampler
         self.seed = int(seed)
         self.workers = int(workers)
@@ -116,6 +122,7 @@ class Loader(Generic[AnySampler]):
         self.dtype = checked_dtype(dtype)
         self.channels_last = bool(channels_last)
         self.unreadable = unreadable
+        self.cache = cache
         self._ranks = _checked_ranks(rank, world_size)
         self._cursor = Cursor(Position(0, 0))
         self._runs: list[_Run] = []
@@ -148,7 +155,7 @@ class Loader(Generic[AnySampler]):
                     f"The batch size (images_per_batch or batch_size) is {size} over all ranks, "
                     f"which world_size={world_size} does not divide."
                 )
-        return Job(sampler, self.seed, rank, world_size, self.unreadable == "replace")
+        return Job(sampler, self.seed, rank, world_size, self.unreadable == "replace", self.cache)
 
     @property
     def epoch(self) -> int:

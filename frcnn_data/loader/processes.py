@@ -5,6 +5,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..core import stages
 from ..core.arrays import Array
+from ..core.files import is_url
 from ..core.nested import map_arrays
 from ..images.canvas import Canvas, RawAllocate
 from .device import Delivery, as_tensor
 from .job import Job, Outcome, Position
+from .runner import Runner
 
 _SHARED_FROM = 1 << 18  # bytes; each shared tensor holds a descriptor, so small arrays go through the pipe
 
@@ -42,12 +45,17 @@ def _shared(leaf: Any) -> Any:
 
 
 class _Batches(Dataset[Outcome]):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, workers: int) -> None:
         self._job = job
+        self._workers = workers  # which take the steps in turn
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._job, workers=1, stride=self._workers)
 
     def __getitem__(self, position: Position) -> Outcome:
         try:
-            outcome = self._job.run(position, _RawPixels())
+            outcome = self._runner.run(position, _RawPixels())
             batch = map_arrays(_shared, outcome.batch)
             pickle.dumps(map_arrays(lambda _: None, batch))  # likewise for a batch that cannot be sent
             return outcome._replace(batch=batch)
@@ -68,18 +76,27 @@ def _start_worker(_number: int) -> None:
         cv2.setNumThreads(0)  # a forked child has the parent's pool, without its threads
 
 
+def _reads_urls(job: Job) -> bool:
+    items = job.sampler.plan(job.seed, 0, 0) if "obstore" in sys.modules else ()
+    return bool(len(items)) and any(is_url(file.path) for file in job.sampler.wanted(items))
+
+
 def start_method(job: Job, device: torch.device) -> str | None:
-    """For `processes=True`: the platform's default, unless CUDA is in use, which a forked child must not touch."""
-    if device.type != "cuda" and not torch.cuda.is_initialized():
+    """For `processes=True`: the platform's default, unless CUDA or URLs are in use. Neither survives a fork."""
+    uses_cuda = device.type == "cuda" or torch.cuda.is_initialized()
+    reads_urls = _reads_urls(job)
+    if not (uses_cuda or reads_urls):
         return None
     try:
         pickle.dumps(job)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
+        advice = ", or set processes='fork' if they never touch CUDA" if not reads_urls else ""
         raise ValueError(
-            f"With CUDA, worker processes are started afresh, so the sampler must pickle: {error}. "
-            "Define its functions at a module's top level, or set processes='fork' if they never touch CUDA."
+            f"With {'URLs' if reads_urls else 'CUDA'}, worker processes start afresh, so the sampler must pickle: "
+            f"{error}. Define its functions at a module's top level{advice}."
         ) from None
-    return "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+    # A fork server keeps the environment that it began with, and so would keep old credentials.
+    return "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() and not reads_urls else "spawn"
 
 
 class Processes:
@@ -94,7 +111,7 @@ class Processes:
     ) -> None:
         self._delivery = delivery
         loader = DataLoader(
-            _Batches(job),
+            _Batches(job, workers),
             batch_size=None,
             sampler=positions,
             num_workers=workers,

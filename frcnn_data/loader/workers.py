@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..core import stages
 from .job import Job, Outcome, Position
+from .runner import Runner
 
 if TYPE_CHECKING:
     from .device import Delivery
@@ -22,9 +23,9 @@ class Stream(Protocol):
     def stop(self) -> None: ...
 
 
-def _make(job: Job, delivery: "Delivery", position: Position) -> Outcome:
+def _make(runner: Runner, delivery: "Delivery", position: Position) -> Outcome:
     allocate = delivery.allocator()
-    batch, seconds, warnings, _ = job.run(position, allocate)
+    batch, seconds, warnings, _ = runner.run(position, allocate)
     sent = None if batch is None else delivery.send(batch, allocate)
     stages.charge("deliver")
     return Outcome(sent, seconds, warnings)
@@ -32,15 +33,15 @@ def _make(job: Job, delivery: "Delivery", position: Position) -> Outcome:
 
 class Inline:
     def __init__(self, job: Job, delivery: "Delivery", positions: Iterator[Position]) -> None:
-        self._job = job
+        self._runner = Runner(job, workers=1)
         self._delivery = delivery
         self._positions = positions
 
     def take(self) -> Outcome:
-        return _make(self._job, self._delivery, next(self._positions))
+        return _make(self._runner, self._delivery, next(self._positions))
 
     def stop(self) -> None:
-        pass
+        self._runner.stop()
 
 
 class Task(NamedTuple):
@@ -48,10 +49,10 @@ class Task(NamedTuple):
     result: SimpleQueue[Outcome]
 
 
-def _work(job: Job, delivery: "Delivery", tasks: SimpleQueue[Task | None]) -> None:
+def _work(runner: Runner, delivery: "Delivery", tasks: SimpleQueue[Task | None]) -> None:
     while (task := tasks.get()) is not None:
         try:
-            task.result.put(_make(job, delivery, task.position))
+            task.result.put(_make(runner, delivery, task.position))
         except BaseException as error:  # raised in the loop, at its own step
             task.result.put(Outcome(None, {}, error=error))
         del task  # or an idle worker would keep its last batch alive
@@ -61,13 +62,16 @@ class Threads:
     """At most `depth` batches are under way or waiting."""
 
     def __init__(self, job: Job, delivery: "Delivery", positions: Iterator[Position], workers: int, depth: int) -> None:
+        self._runner = Runner(job, workers)
         self._positions = positions
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._results: deque[SimpleQueue[Outcome]] = deque()
         for _ in range(depth):
             self._order_next()
         self._threads = [
-            threading.Thread(target=_work, args=(job, delivery, self._tasks), name="frcnn_data worker", daemon=True)
+            threading.Thread(
+                target=_work, args=(self._runner, delivery, self._tasks), name="frcnn_data worker", daemon=True
+            )
             for _ in range(workers)
         ]
         for thread in self._threads:
@@ -92,6 +96,7 @@ class Threads:
             result.put(Outcome(None, {}, error=RuntimeError("The loader was closed.")))
         for _ in self._threads:
             self._tasks.put(None)
+        self._runner.stop()
         deadline = time.monotonic() + _PATIENCE
         for thread in self._threads:
             if thread is not threading.current_thread():  # garbage collection can run in a worker

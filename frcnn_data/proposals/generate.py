@@ -20,11 +20,13 @@ from ..core.errors import DataError, ImageError
 from ..core.files import claim_folder, read_with_status, write_atomically
 from ..core.locks import locked
 from ..core.report import Report
-from ..core.watch import Watch
 from ..core.work import progress, thread_map
 from ..images.decode import Decoding
 from ..images.header import parse_header, read_image_file
-from ..images.image import ImageFile, OpenedFile
+from ..images.image import ImageFile, OpenedFile, opened_ahead
+from ..sources.local import Local
+from ..sources.source import Content, Source, Status
+from ..sources.watch import SourceWatch
 from .table import Entry, ProposalSource, convert
 
 Method = Callable[[Pixels], tuple[ArrayLike, ArrayLike]]
@@ -48,15 +50,17 @@ class _Stored(msgspec.Struct, omit_defaults=True):
         return xxhash.xxh3_64_intdigest(self.boxes + self.scores)
 
 
-def is_generated(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, _MARKER))
+def is_generated(folder: str, watch: SourceWatch) -> bool:
+    mark = _MARKER if watch.can_list(folder) else _METHOD  # on the web, a name without a suffix passes for a folder
+    return watch.is_folder(folder) and watch.exists(os.path.join(folder, mark))
 
 
-def _origin(folder: Path) -> _Origin:
+def _origin(folder: str, source: Source) -> _Origin:
+    path = os.path.join(folder, _METHOD)
     try:
-        origin = msgspec.json.decode(read_with_status(str(folder / _METHOD))[0], type=_Origin)
+        origin = msgspec.json.decode(source.read(path).data, type=_Origin)
     except (OSError, ValueError) as error:
-        raise DataError(f"{folder / _METHOD} is damaged: {error}.") from None
+        raise DataError(f"{path} is damaged: {error}.") from None
     if origin.format > FORMAT:
         raise DataError(f"{folder} has format {origin.format}, and this release reads up to {FORMAT}. Upgrade it.")
     return origin
@@ -67,7 +71,7 @@ def _claim(folder: Path, method_name: str) -> None:
     with locked(folder / "lock"):
         if not (folder / _METHOD).exists():
             write_atomically(folder / _METHOD, msgspec.json.encode(_Origin(FORMAT, method_name)))
-    if (before := _origin(folder).method) != method_name:
+    if (before := _origin(str(folder), Local()).method) != method_name:
         raise DataError(f"{folder} holds proposals from {before!r}, not {method_name!r}. Choose another folder.")
 
 
@@ -114,9 +118,10 @@ def generate(folder: Path, method: Method, name: str, images: Sequence[ImageFile
     """Write the entries that `folder` lacks for `images`, and return how many those were."""
     _claim(folder, name)
 
-    def run(image: ImageFile) -> bool | ImageError:
+    def run(file: OpenedFile | ImageError) -> bool | ImageError:
+        if isinstance(file, ImageError):
+            return file
         try:
-            file = image.open()
             entry, rendering = folder / _entry_name(file), _rendering(file)
             if _is_done(entry, rendering):
                 return False
@@ -125,22 +130,34 @@ def generate(folder: Path, method: Method, name: str, images: Sequence[ImageFile
             return error.with_traceback(None)  # one bad image must not cost a night's run
         return True
 
-    outcomes = list(progress(thread_map(run, images, threads), "Proposing", len(images)))
+    outcomes = list(progress(thread_map(run, opened_ahead(images), threads), "Proposing", len(images)))
     if errors := [outcome for outcome in outcomes if isinstance(outcome, ImageError)]:
         raise ImageError(f"{errors[0]} {len(errors):,} of {len(images):,} images were unusable; the rest are done.")
     return sum(outcome is True for outcome in outcomes)
 
 
-def read(folder: str, images: Annotations, decoding: Decoding, watch: Watch, report: Report) -> ProposalSource:
+def read(folder: str, images: Annotations, decoding: Decoding, watch: SourceWatch, report: Report) -> ProposalSource:
     """The entries of `images`, as those are now."""
-    _origin(Path(folder))
-    names = {}
-    paths = progress(images.paths(), "Hashing images")
-    for id, path, (width, height) in zip(images.ids, paths, images.sizes.tolist(), strict=True):
-        with report.collecting():
+    _origin(folder, watch.sources)
+    paths = images.paths()
+    size_of = {path: (width, height) for path, (width, height) in zip(paths, images.sizes.tolist(), strict=True)}
+
+    def entry_name(path: str) -> str | ImageError:
+        try:
             data = read_image_file(path, watch)
-            file = OpenedFile(path, data, parse_header(data, path), decoding)
-            names[str(id)] = _entry_name(file.as_annotated((width, height)))
+            file = OpenedFile(path, Content(data, Status(len(data), "")), parse_header(data, path), decoding)
+            return _entry_name(file.as_annotated(size_of[path]))
+        except ImageError as error:
+            return error.with_traceback(None)
+
+    names = {}
+    for id, name in zip(progress(images.ids, "Hashing images"), watch.map(entry_name, paths), strict=True):
+        if isinstance(name, str):
+            names[str(id)] = name
+        elif report.keep_going:
+            report.error(str(name))
+        else:
+            raise name
     absent = set(watch.absent(folder, list(names.values())))
     keys = [key for key, name in names.items() if name not in absent]
 

@@ -9,13 +9,14 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import DataError
 from ..core.files import stem
-from ..core.watch import Watch
+from ..sources.watch import SourceWatch
 from .table import INCLUSIVE, MATLAB, Convention, Entry, ProposalSource, convert, tabulate
 
 Dialect = Literal["mcg", "hosang", "fast_rcnn_demo"]
 DIALECTS = {"mcg": MATLAB, "hosang": Convention(base=1, inclusive=True), "fast_rcnn_demo": INCLUSIVE}
 _BOX_NAMES = ("boxes", "all_boxes", "bboxes")
 _SCORE_NAMES = ("boxScores", "scores", "bboxes_scores")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
 _NAMES = [*_BOX_NAMES, *_SCORE_NAMES, "images"]
 _BEST_DEFLATE = 1100  # times smaller
 _FILES_SAMPLED = 20
@@ -42,21 +43,24 @@ def _from_hdf5(dataset: Any, cells: dict[object, Array] | None) -> Array:
     return values
 
 
-def _load(path: str) -> dict[str, Array]:
+def _load(path: str, watch: SourceWatch) -> dict[str, Array]:
     try:
         import h5py
         from scipy.io import loadmat
     except ImportError:
         raise DataError(f"{path}: reading MATLAB files needs SciPy and h5py, which are the `matlab` extra.") from None
-    try:
-        if h5py.is_hdf5(path):
-            with h5py.File(path) as file:
-                stored = [name for name in _NAMES if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-                found = {name: _from_hdf5(file[name], {}) for name in stored}
-        else:
-            found = loadmat(path, variable_names=_NAMES)
-    except Exception as error:  # both libraries raise many kinds for damage
-        raise DataError(f"{path} is not a readable MATLAB file: {error}.") from None
+    with watch.open(path) as opened:
+        try:
+            head = opened.read(512 + len(_HDF5))
+            opened.seek(0)
+            if head.startswith(_HDF5) or head[512:] == _HDF5:  # MATLAB puts its own header first
+                with h5py.File(opened) as file:
+                    stored = [name for name in _NAMES if isinstance(file.get(name, getlink=True), h5py.HardLink)]
+                    found = {name: _from_hdf5(file[name], {}) for name in stored}
+            else:
+                found = loadmat(opened, variable_names=_NAMES)
+        except Exception as error:  # both libraries raise many kinds for damage
+            raise DataError(f"{path} is not a readable MATLAB file: {error}.") from None
     return {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
 
 
@@ -73,8 +77,8 @@ def _boxes_and_scores(found: dict[str, Array], path: str) -> tuple[Array, Array 
     return _cells(boxes), scores
 
 
-def read_split(path: str) -> ProposalSource:
-    found = _load(path)
+def read_split(path: str, watch: SourceWatch) -> ProposalSource:
+    found = _load(path, watch)
     boxes, scores = _boxes_and_scores(found, path)
     if boxes.ndim == 2:
         raise DataError(f"{path} holds the boxes of one image. Give its folder, and a mat_dialect.")
@@ -84,9 +88,8 @@ def read_split(path: str) -> ProposalSource:
     return tabulate(path, "name", names, boxes, scores, MATLAB)
 
 
-def _read_image(path: str, dialect: Dialect, top_n: int | None, watch: Watch) -> Entry:
-    watch.add(path)
-    boxes, scores = _boxes_and_scores(_load(path), path)
+def _read_image(path: str, dialect: Dialect, top_n: int | None, watch: SourceWatch) -> Entry:
+    boxes, scores = _boxes_and_scores(_load(path, watch), path)
     try:
         if not (boxes.dtype.hasobject and boxes.size):
             return convert(boxes, scores, DIALECTS[dialect])
@@ -109,7 +112,7 @@ def _scores_ascend(folder: str, sample: list[Entry]) -> bool:
 
 
 def read_folder(
-    folder: str, files: list[str], dialect: Dialect | None, top_n: int | None, watch: Watch
+    folder: str, files: list[str], dialect: Dialect | None, top_n: int | None, watch: SourceWatch
 ) -> ProposalSource:
     if dialect is None:
         raise ValueError(

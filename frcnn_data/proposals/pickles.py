@@ -4,7 +4,7 @@ import pickle
 import pickletools
 import struct
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -51,8 +51,8 @@ def from_mapping(found: Mapping[Any, Any], source: str) -> ProposalSource:
     return tabulate(source, "id", list(found), [boxes for boxes, _ in pairs], [scores for _, scores in pairs])
 
 
-def read(path: str) -> ProposalSource:
-    found = unpickle.load(path)
+def read(file: BinaryIO, path: str) -> ProposalSource:
+    found = unpickle.load(file, path)
     return from_mapping(found, path) if isinstance(found, dict) else tabulate(path, "position", None, found)
 
 

@@ -3,14 +3,14 @@
 import os
 
 from ..core.errors import DataError
-from ..core.watch import Watch
+from ..sources.watch import SourceWatch
 from . import matlab, pickles, results, torch7
 from .table import ProposalSource
 
 
-def read_path(path: str, dialect: matlab.Dialect | None, top_n: int | None, watch: Watch) -> ProposalSource:
+def read_path(path: str, dialect: matlab.Dialect | None, top_n: int | None, watch: SourceWatch) -> ProposalSource:
     """A proposal file, or a folder of them that `propose` did not make."""
-    if os.path.isdir(path):
+    if watch.is_folder(path):
         files = watch.walk(path, [".mat", ".json"])
         if mats := [file for file in files if file.lower().endswith(".mat")]:
             return matlab.read_folder(path, mats, dialect, top_n, watch)
@@ -24,5 +24,7 @@ def read_path(path: str, dialect: matlab.Dialect | None, top_n: int | None, watc
         return torch7.read(watch.read(path), path)
     if suffix in (".csv", ".tsv", ".txt", ".npy", ".npz", ".h5", ".hdf5"):
         raise DataError(f"{path}: proposals are not read from {suffix} files. Load it, and give {{image_id: boxes}}.")
-    watch.add(path)
-    return matlab.read_split(path) if suffix == ".mat" else pickles.read(path)
+    if suffix == ".mat":
+        return matlab.read_split(path, watch)
+    with watch.open(path) as file:
+        return pickles.read(file, path)

@@ -8,7 +8,7 @@ import numpy as np
 from ..annotations.coco import NULL, bounds_of
 from ..core.documents import parse_json
 from ..core.errors import DataError, brief
-from ..core.watch import Watch
+from ..sources.watch import SourceWatch
 from .table import COCO, ProposalSource, tabulate
 
 
@@ -27,7 +27,7 @@ def _box(result: _Result, path: str) -> tuple[float | None, ...]:
     return bounds_of(shape)
 
 
-def read(source: str, paths: list[str], watch: Watch) -> ProposalSource:
+def read(source: str, paths: list[str], watch: SourceWatch) -> ProposalSource:
     parts = defaultdict(list)
     for path in paths:
         by_image = defaultdict(list)

@@ -13,14 +13,13 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.documents import refuse_other_files
 from ..core.errors import DataError, brief
-from ..core.files import open_regular, unreadable
 
 _PLAIN_DTYPE = re.compile(r"[biufSUO]\d{1,4}")
 _VIEW_FROM = 256  # bytes; shorter strings may be keys, so they are copied
@@ -290,15 +289,11 @@ _OPCODES: dict[bytes, Callable[[_Machine], object]] = {
 _STEPS = [_OPCODES.get(bytes([opcode]), _Machine.refuse) for opcode in range(256)]
 
 
-def load(path: str) -> object:
+def load(file: BinaryIO, path: str) -> object:
     """The pickle's value. Sets become lists, MMDetection's objects dicts, and long byte strings memory views."""
-    try:
-        with open_regular(path) as file:
-            if not os.fstat(file.fileno()).st_size:
-                raise DataError(f"{path} is an empty file.")
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise DataError(unreadable(path, error)) from None
+    if not os.fstat(file.fileno()).st_size:
+        raise DataError(f"{path} is an empty file.")
+    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     refuse_other_files(data[:512], path)
     machine = _Machine(data)
     try:

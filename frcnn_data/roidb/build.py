@@ -16,9 +16,9 @@ from ..annotations.reading import AnnotationSource, BoxFormat, Crowds, Format, R
 from ..annotations.table import Annotations, ObjectRows
 from ..core import store
 from ..core.errors import brief, require, require_choice, require_int, require_number
-from ..core.files import PathLike, absolute
+from ..core.files import PathLike, absolute, local
 from ..core.report import Report, log, summarize
-from ..core.watch import Watch, digest_of
+from ..core.watch import digest_of
 from ..images.decode import Decoding
 from ..images.header import Exif
 from ..images.levels import Bands, Levels, checked_bands, checked_levels
@@ -29,7 +29,10 @@ from ..proposals.matlab import DIALECTS, Dialect
 from ..proposals.methods import METHODS, method_named
 from ..proposals.read import read_path
 from ..proposals.table import ProposalSource
-from .columns import Columns, ColumnWriter, Meta
+from ..sources.archives import index_name
+from ..sources.sources import Sources
+from ..sources.watch import SourceWatch
+from .columns import INDEXES, Columns, ColumnWriter, Meta
 from .db import RoiDB
 from .objects import write_annotations
 from .scoredb import Joined, Ranking, write_proposals
@@ -128,16 +131,18 @@ class _Build:
 
     recipe: _Recipe
     folder: Path
-    watch: Watch
+    watch: SourceWatch
     report: Report
 
     def _read_proposals(self, source: str | ProposalSource, images: Annotations, decoding: Decoding) -> ProposalSource:
         if isinstance(source, ProposalSource):
             return source
         if source in METHODS:
-            generate.generate(self.folder / source, method_named(source), source, images.image_files(decoding))
+            generate.generate(
+                self.folder / source, method_named(source), source, images.image_files(self.watch.sources, decoding)
+            )
             source = str(self.folder / source)
-        if generate.is_generated(source):
+        if generate.is_generated(source, self.watch):
             return generate.read(source, images, decoding, self.watch, self.report)
         return read_path(source, self.recipe.mat_dialect, self.recipe.ranking.top_n, self.watch)
 
@@ -205,10 +210,14 @@ def build_roidb(
 ) -> RoiDB:
     """Build a store from annotations and proposals, or open it if nothing that it was built from has changed.
 
+    Any path but `out` may be a URL (`https://`, `s3://`, `gs://`, `az://`). A zip or a tar stands for a folder, as
+    does a pattern of them such as `shards/*.tar`, and a path may lead into one.
+
     Args:
         annotations: a COCO JSON file, dict or `pycocotools.COCO`; a Pascal VOC folder; a YOLO `data.yaml`,
-            `obj.data` or folder; or `{file: [class names]}`. A list of them is concatenated, and `images`,
-            `split`, `format` and `id_prefix` may then be lists too. None takes `images` as unlabelled.
+            `obj.data` or folder; Hugging Face's Parquet shards; or `{file: [class names]}`. A list of them is
+            concatenated, and `images`, `split`, `format` and `id_prefix` may then be lists too. None takes `images`
+            as unlabelled.
         images: the folder of the pictures, where the annotations do not say.
         proposals: a proposal file or folder, `{image_id: (boxes [n, 4], scores [n])}`, or "selective_search" or
             "selective_search_quality" to have them made. A list of them is merged image by image.
@@ -224,7 +233,7 @@ def build_roidb(
         min_proposal_area: smaller proposals are dropped.
         missing_images: "skip" leaves out images that are missing, or whose size cannot be read.
         missing_proposals: "allow" accepts images that the proposals do not cover.
-        box_format: what a COCO `bbox` holds. None means "xywh", unless the boxes plainly are not.
+        box_format: what a `bbox` holds. None means "xywh" for COCO, and for Parquet the one reading that fits.
         crowds: "objects" trains on annotations marked `iscrowd`, and "crowds" on none. None trains only on
             CVAT's masks, which it always marks so.
         exif: the frame to use where the upright and the stored one both have the annotated size.
@@ -263,17 +272,22 @@ def build_roidb(
         bands=checked_bands(bands),
         mat_dialect=mat_dialect,
     )
-    folder = Path(absolute(out))
+    folder = local(out, "out")
+    watch = SourceWatch(Sources(folder / INDEXES))
 
-    def build(version: Path, watch: Watch) -> None:
+    def build(version: Path) -> None:
         report = _report or Report()
         with np.errstate(over="ignore", invalid="ignore"):  # numbers that are not finite are dropped, and counted
             _Build(recipe, folder, watch, report).write(version)
+        in_use = {index_name(top) for top in watch.archives}
+        for index in (folder / INDEXES).glob("*"):
+            if index.name not in in_use:
+                store.remove_if_unused(index)
         if _report is None:
             for what, finding in report.findings.items():
                 log.warning("%s", summarize(what, finding))
 
-    return RoiDB(store.build_once(folder, recipe.key(), build, Columns))
+    return RoiDB(store.build_once(folder, recipe.key(), build, Columns, watch))
 
 
 def open_roidb(path: PathLike, images: PathLike | Sequence[PathLike] | None = None) -> RoiDB:
@@ -283,11 +297,12 @@ def open_roidb(path: PathLike, images: PathLike | Sequence[PathLike] | None = No
         path: the `out` that it was built with, or a copy of that folder.
         images: where its picture folders are now, one for each source.
     """
-    columns = store.open_current(Path(absolute(path)), Columns)
+    columns = store.open_current(local(path, "path"), Columns)
     if images is None:
         return RoiDB(columns)
     roots = [absolute(root) for root in _listed(images)]
     count = len(columns.roots)
     fits = len(roots) == count or (len(roots) == 1 and len(set(columns.roots)) == 1)
     require(fits, "images", images, f"{count} folders, in place of {columns.roots}")
-    return RoiDB(Columns(columns.version, roots * (count // len(roots))))
+    roots *= count // len(roots)
+    return RoiDB(Columns(columns.version, [columns.root_within(root, row) for row, root in enumerate(roots)]))

@@ -1,8 +1,7 @@
 """Audits a dataset: everything that would stop training or quietly harm it, in one pass."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,10 @@ import xxhash
 
 from ..core.errors import ImageError
 from ..core.report import Finding, Report
-from ..core.work import progress, spans, thread_map
+from ..core.work import progress, thread_map
 from ..geometry import boxes
 from ..images.decode import read_samples
-from ..images.image import OpenedFile
+from ..images.image import Openable, OpenedFile, opened_ahead
 from ..images.levels import Levels, spread_of
 from .db import RoiDB
 from .recall import size_classes
@@ -61,19 +60,17 @@ def _inspect(file: OpenedFile) -> _Inspected:
     return _Inspected(file.name, xxhash.xxh3_128_digest(file.data), clipped_by)
 
 
-def decode_all(open_image: Callable[[int], OpenedFile], count: int, report: Report) -> dict[bytes, str]:
-    """Decodes `count` images as training would. Returns their names by content, for finding shared ones."""
+def decode_all(files: Sequence[Openable], report: Report) -> dict[bytes, str]:
+    """Decodes the images as training would. Returns their names by content, for finding shared ones."""
 
-    def inspect(index: int) -> _Inspected | str:
+    def inspect(file: OpenedFile | ImageError) -> _Inspected | str:
         try:
-            return _inspect(open_image(index))
+            return str(file) if isinstance(file, ImageError) else _inspect(file)
         except ImageError as error:
             return str(error)
 
     by_content: dict[bytes, str] = {}
-    chunks = spans(count, 16)
-    parts = progress(thread_map(lambda chunk: list(map(inspect, chunk)), chunks), "Decoding images", len(chunks))
-    for result in chain.from_iterable(parts):
+    for result in progress(thread_map(inspect, opened_ahead(files)), "Decoding images", len(files)):
         if isinstance(result, str):
             report.error(result)
             continue

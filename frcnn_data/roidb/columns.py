@@ -21,19 +21,20 @@ from numpy.typing import ArrayLike
 
 from ..core import locks
 from ..core.arrays import Array, Indices, Labels
-from ..core.files import open_regular, read_with_status, sync, write_atomically
+from ..core.files import open_regular, path_in, read_with_status, sync, write_atomically
 from ..core.kept import seal, unseal
 from ..core.report import Finding
 from ..core.store import DamagedStore
-from ..core.watch import Watch, digest_of
+from ..core.watch import digest_of
 from ..geometry.run_lengths import Masks
 from ..images.decode import Decoding
-from ..images.header import MAX_PIXELS, Exif
+from ..images.header import MAX_PIXELS, SUFFIXES, Exif
 from ..images.image import ImageFile
 from ..images.levels import Bands, Levels
 from ..images.recent import Reuse
 from ..images.survey import survey_levels
-from ..sources.folder import Folder
+from ..sources.sources import Sources, is_archive
+from ..sources.watch import SourceWatch
 
 
 class Column(NamedTuple):
@@ -79,6 +80,7 @@ LAYOUT = {
     "dropped_masks": Column("u1"),
     "dropped_mask_offsets": Column("<i8"),
 }
+INDEXES = "archives"  # the folder, beside the versions, with the indexes of archives and what was unpacked from them
 _FORMAT_1_COLUMNS = list(LAYOUT)[:19]
 _SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified when it is first needed, or by `check`.
 _BULK = ("proposals", "scores", "masks", "dropped_masks", *(name for name in LAYOUT if name.startswith("original")))
@@ -197,8 +199,8 @@ class Columns:
         self.version = version
         weakref.finalize(self, locks.lease(version))
         self.meta = _read_meta(version / "meta.json")
-        self.sources = [Folder(os.fsdecode(root)) for root in roots or self.meta.roots]
-        self.roots = [source.root for source in self.sources]
+        self.sources = Sources(version.parent / INDEXES)
+        self.roots = [os.path.join(os.fsdecode(root), "") for root in roots or self.meta.roots]
         listed = self.meta.columns
         self._arrays = {name: _mapped(version / f"{name}.bin", listed[name]) for name in LAYOUT if name in listed}
         self._unverified = set(self._arrays)
@@ -289,7 +291,7 @@ class Columns:
     def decoding(self) -> Decoding:
         levels = self.meta.levels
         if isinstance(self.meta, _Format1Meta):  # which recorded none
-            levels = survey_levels(map(self.path, range(len(self.sizes))), None, Watch())
+            levels = survey_levels(map(self.path, range(len(self.sizes))), None, SourceWatch(self.sources))
         return Decoding(self.meta.exif, levels, self.meta.bands)
 
     def image_id(self, row: int) -> int | str:
@@ -300,14 +302,23 @@ class Columns:
         return self.sizes.item(row, 0), self.sizes.item(row, 1)
 
     def file(self, row: int) -> str:
-        """An image's key in its source."""
+        """An image's path from its root."""
         return os.fsdecode(self.files[self.file_offsets.item(row) : self.file_offsets.item(row + 1)].tobytes())
 
     def path(self, row: int) -> str:
-        return self.sources[self.root_rows.item(row)].name(self.file(row))
+        return path_in(self.roots[self.root_rows.item(row)], self.file(row))
+
+    def root_within(self, place: str, source_row: int) -> str:
+        """A source's new root, given the `place` where its pictures are now. An archive may wrap them in folders."""
+        watch, rows = SourceWatch(self.sources.afresh()), np.flatnonzero(self.root_rows == source_row)
+        if not (len(rows) and is_archive(place)) or watch.exists(path_in(f"{place}/", self.file(rows[0]))):
+            return place
+        files = [f"/{file}" for file in watch.walk(place, SUFFIXES) if f"/{file}".endswith(f"/{self.file(rows[0])}")]
+        return place + files[0].removesuffix(f"/{self.file(rows[0])}") if len(files) == 1 else place
 
     def image_file(self, row: int, decoding: Decoding, reuse: Reuse | None = None) -> ImageFile:
-        return ImageFile(self.sources[self.root_rows.item(row)], self.file(row), self.size(row), decoding, reuse)
+        root = self.roots[self.root_rows.item(row)]
+        return ImageFile(self.sources, root, path_in(root, self.file(row)), self.size(row), decoding, reuse)
 
     def annotated(self, row: int) -> slice:
         """An image's rows in the columns by annotation."""

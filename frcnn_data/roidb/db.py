@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, get_args, overload
 import numpy as np
 
 from ..annotations.table import CategoryId, ImageId
-from ..core import copies, seeds, store
+from ..core import seeds, store
 from ..core.arrays import Array, Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Sizes
-from ..core.copies import SplitBy
 from ..core.errors import require, require_choice, require_number
 from ..core.files import PathLike, refuse_to_replace
 from ..core.kept import kept
@@ -28,6 +27,8 @@ from ..images.levels import Levels
 from ..images.recent import Reuse
 from ..proposals import pickles
 from ..proposals.table import Entry
+from ..sources import copies
+from ..sources.copies import SplitBy
 from ..transforms.scene import Scene
 from .columns import Columns, ranges_of
 from .export import coco_dataset
@@ -44,7 +45,7 @@ class Record:
 
     Attributes:
         image_id: as the annotations have it.
-        path: of its file.
+        path: of its file. It may be a URL, or lead into an archive.
         width: in pixels.
         height: in pixels.
         gt_boxes: float32 [N, 4].
@@ -250,9 +251,9 @@ class RoiDB:
         """An image's width and height."""
         return self.columns.size(self._selection[index])
 
-    def image_file(self, index: int) -> ImageFile:
+    def image_file(self, index: int, decoding: Decoding | None = None) -> ImageFile:
         """An image's file, not yet read."""
-        return self.columns.image_file(self._selection[index], self.decoding)
+        return self.columns.image_file(self._selection[index], decoding or self.decoding)
 
     def scene(self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None) -> Scene:
         """An image with its objects and proposals, as a sampler's first step gets it. Nothing is read or copied."""
@@ -344,7 +345,12 @@ class RoiDB:
         """For every image of the store. The answer is kept there, unless some file could not be compared."""
         whole = self.whole_store()
         path = self.columns.version / "copies.json"
-        found = kept(path, copies.Copies, lambda: copies.find_copies(whole.paths), lambda found: found.is_complete)
+        found = kept(
+            path,
+            copies.Copies,
+            lambda: copies.find_copies(whole.paths, self.columns.sources),
+            lambda found: found.is_complete,
+        )
         return copies.groups_of(found, len(whole))
 
     # Statistics, scoring and saving

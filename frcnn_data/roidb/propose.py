@@ -1,10 +1,9 @@
 """`generate_proposals`: runs a proposal method over a roidb's images."""
 
 import os
-from pathlib import Path
 
 from ..core.errors import require, require_choice, require_int
-from ..core.files import PathLike, absolute
+from ..core.files import PathLike, local
 from ..proposals.generate import Method, generate
 from ..proposals.methods import METHODS, method_named
 from .db import RoiDB
@@ -46,4 +45,4 @@ def generate_proposals(
     require(shard < shards, "shard", shard, f"below shards={shards}")
     threads = None if threads is None else require_int("threads", threads)
     images = [roidb.image_file(index) for index in range(shard, len(roidb), shards)]
-    return generate(Path(absolute(out)), method, str(name), images, threads)
+    return generate(local(out, "out"), method, str(name), images, threads)

@@ -12,6 +12,7 @@ from ..core.kernels import kernel
 from ..core.report import Report
 from ..core.work import core_count, progress, spans, thread_map
 from ..proposals.table import Entry, ProposalSource
+from ..sources.sources import readers_for
 from .columns import ColumnWriter, offsets_of
 from .misfits import Framed, likely_mistake
 
@@ -26,6 +27,7 @@ _DROPPED = 2**63 - 1  # sorts last
 _NO_ENTRY = Entry(np.empty((0, 4), np.float32), np.empty(0, np.float32))
 _FRAMES_SAMPLED = 200
 _IMAGES_A_CHUNK = 64
+_IMAGES_A_REMOTE_CHUNK = 16
 _MAX_THREADS = 8  # each has a few chunks in memory
 
 
@@ -137,8 +139,9 @@ def write_proposals(
         _check_coverage(sources, images, ranking.allow_missing, report)
         for source in sources:
             _check_frames(source, images.sizes, report)
-        chunks = spans(len(images.ids), _IMAGES_A_CHUNK)
-        threads = min(core_count(), _MAX_THREADS)
+        readers = max(readers_for(source.table.source) or 0 for source in sources)  # entries may be files of their own
+        chunks = spans(len(images.ids), _IMAGES_A_REMOTE_CHUNK if readers else _IMAGES_A_CHUNK)
+        threads = readers or min(core_count(), _MAX_THREADS)
         results = thread_map(lambda chunk: _best_of(sources, chunk, images.sizes, ranking, report), chunks, threads)
         for chunk, ranked in zip(progress(chunks, "Ranking proposals"), results, strict=True):
             out.append("proposals", ranked.boxes)

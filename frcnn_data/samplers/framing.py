@@ -13,6 +13,7 @@ from ..images.masks import whole_masks
 from ..images.normalize import Normalization, normalization
 from ..images.recent import PARTNER_STEPS
 from ..images.render import paint_layers
+from ..images.supply import Wanted
 from ..roidb.db import RoiDB
 from ..transforms.chain import Step, as_transforms, evaluation_resizing, every_step, reason_against_threads
 from ..transforms.protocol import Context, Resizing, Transform
@@ -136,6 +137,11 @@ class Framing:
         if self.max_size:
             factor = min(factor, self.max_size / max(width, height))
         return scene.resize(*rounded_size(width * factor, height * factor))
+
+    def wanted(self, items: Sequence[Draw]) -> list[Wanted]:
+        """Their files, and those of the images that they may take as partners."""
+        rows = [(row, age > 0) for item in items for age, row in enumerate((item.row, *item.earlier))]
+        return [self.roidb.image_file(row, self.decoding).wanted(is_partner) for row, is_partner in rows]
 
     def _augmented(self, item: Draw) -> Scene:
         if self._partners:

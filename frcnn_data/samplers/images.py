@@ -12,6 +12,7 @@ from ..core.errors import DataError, ImageError, require, require_int
 from ..images.canvas import Allocate
 from ..images.levels import checked_bands, checked_levels
 from ..images.normalize import Normalization
+from ..images.supply import Wanted
 from ..roidb.db import RoiDB
 from ..roidb.stats import BoxStats
 from ..transforms.chain import Step
@@ -160,6 +161,9 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         return self._passes.redraw(item, attempt) if self._passes else item
+
+    def wanted(self, items: Sequence[Draw]) -> list[Wanted]:
+        return self._framing.wanted(items)
 
     def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
         return self._passes.redraw_partner(item, attempt, error) if self._passes else None

@@ -12,6 +12,7 @@ from ..core import seeds
 from ..core.arrays import Indices
 from ..core.errors import require, require_int
 from ..images.canvas import Allocate
+from ..images.supply import Wanted
 from ..indexed.base import IndexedData
 from .batch import Batch, Tensor, delivered
 from .order import RecentPasses
@@ -111,6 +112,9 @@ class ItemSampler(BaseSampler[Draw, ItemBatch]):
     def redraw(self, item: Draw, attempt: int) -> Draw:
         seed = item.retry_seed(attempt)
         return item._replace(row=seed % len(self.data), seed=seed)
+
+    def wanted(self, items: Sequence[Draw]) -> Sequence[Wanted]:
+        return self.data.wanted(Draws.of(items).rows)
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ItemBatch:
         draws = Draws.of(items)

@@ -167,7 +167,7 @@ class Passes:
 
     def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
         """The item keeps its own image and its draws, so that one bad file costs no good ones their turn."""
-        is_bad = [self._roidb.image_file(row).name == error.file for row in (item.row, *item.earlier)]
+        is_bad = [self._roidb.image_file(row).path == error.file for row in (item.row, *item.earlier)]
         if is_bad[0] or not any(is_bad):
             return None
         other = self._any_row(item.retry_seed(attempt))

@@ -16,6 +16,7 @@ from ..images import masks
 from ..images.canvas import Allocate, Canvas
 from ..images.normalize import Normalization, normalization
 from ..images.render import paint_layers
+from ..images.supply import Wanted
 from ..roidb.db import RoiDB
 from ..transforms.scene import Scene
 from . import framing
@@ -209,6 +210,15 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
             f"{self.roidb.path}: no negative patch was found in {_IMAGES_TRIED} images; objects are everywhere."
         )
 
+    def _spot(self, item: Draw) -> _Spot:
+        return self._negative(item) if item.row == _NEGATIVE else self._positive(item)
+
+    def wanted(self, items: Sequence[Draw]) -> list[Wanted]:
+        try:
+            return [self.roidb.image_file(self._spot(item).image_index).wanted() for item in items]
+        except DataError:  # `make` raises it, at its own step
+            return []
+
     def _patch(self, spot: _Spot, item: Draw) -> Scene:
         reach = self._side / 2 * spot.step
         window = Warp(spot.x - reach, spot.y - reach, spot.step, spot.step)
@@ -224,7 +234,7 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
     def make(self, items: Sequence[Draw], allocate: Allocate) -> PatchBatch:
         items = list(items)
         side = self._side
-        spots = [self._negative(item) if item.row == _NEGATIVE else self._positive(item) for item in items]
+        spots = list(map(self._spot, items))
         patches = list(map(self._patch, spots, items))
         canvas = Canvas(allocate, (len(items), 3, side, side), self.normalize)
         stages.charge("sample")

@@ -15,6 +15,7 @@ from ..core.documents import to_json
 from ..core.errors import ImageError, require
 from ..core.naming import NAME, Json, described_settings
 from ..images.canvas import Allocate
+from ..images.supply import Wanted
 
 Item = TypeVar("Item")
 Made = TypeVar("Made", covariant=True)
@@ -79,6 +80,10 @@ class BaseSampler(ABC, Generic[Item, Made]):
     def redraw(self, item: Item, attempt: int) -> Item | None:
         """The item to try in place of an unreadable one. None lets the loader draw one from a random step."""
         return None
+
+    def wanted(self, items: Sequence[Item]) -> Sequence[Wanted]:
+        """The files that `make(items)` may read, so that they can be read ahead."""
+        return ()
 
     def redraw_partner(self, item: Item, attempt: int, error: ImageError) -> Item | None:
         """The item with another partner, if `error` is about one of those, and not about its own image."""

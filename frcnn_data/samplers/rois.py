@@ -14,6 +14,7 @@ from ..core.watch import digest_of
 from ..geometry import boxes
 from ..images.canvas import Allocate
 from ..images.normalize import Normalization
+from ..images.supply import Wanted
 from ..roidb.db import RoiDB
 from ..roidb.stats import BoxStats
 from ..transforms.chain import Step
@@ -164,6 +165,9 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
 
     def redraw(self, item: Draw, attempt: int) -> Draw:
         return self._passes.redraw(item, attempt)
+
+    def wanted(self, items: Sequence[Draw]) -> list[Wanted]:
+        return self._framing.wanted(items)
 
     def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
         return self._passes.redraw_partner(item, attempt, error)

@@ -1,1 +1,1 @@
-"""Where images' bytes come from."""
+"""Where bytes come from: local files, archives, Parquet shards and URLs, all by path."""

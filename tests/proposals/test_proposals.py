@@ -21,6 +21,11 @@ from frcnn_data.proposals import pickles, torch7, unpickle
 ONE = coco_of([10, 10, 30, 30])
 
 
+def unpickled(path):
+    with path.open("rb") as file:
+        return unpickle.load(file, str(path))
+
+
 def cells(arrays):
     return np.fromiter(arrays, object, len(arrays))
 
@@ -183,7 +188,7 @@ def test_python_2_pickles_and_mmengine_objects(tmp_path, monkeypatch):
     dtype = b"cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R(K\x03U\x01<NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
     array = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01K\x01\x85"
     (path := tmp_path / "a.pkl").write_bytes(array + dtype + b"\x89U\x04" + data + b"tb.")
-    assert unpickle.load(str(path)).tolist() == [200.5]
+    assert unpickled(path).tolist() == [200.5]
     module = "mmengine.structures.instance_data"
     instance = type("InstanceData", (), {"__module__": module})()
     vars(instance).update(bboxes=np.ones((1, 4)), _data_fields={"bboxes"})
@@ -191,7 +196,7 @@ def test_python_2_pickles_and_mmengine_objects(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(InstanceData=type(instance)))
     for protocol in (2, 4):
         path.write_bytes(pickle.dumps({"a": instance}, protocol))
-        assert unpickle.load(str(path))["a"]["bboxes"].tolist() == [[1] * 4]
+        assert unpickled(path)["a"]["bboxes"].tolist() == [[1] * 4]
 
 
 def test_deepmask_results_and_matlab_oddities(build, tmp_path):
@@ -254,13 +259,14 @@ def test_damaged_pickles_give_only_data_errors_in_little_memory(tmp_path):
         data[rng.integers(len(data))] = rng.integers(256)
         path.write_bytes(data)
         try:
-            pickles.read(str(path))
+            with path.open("rb") as file:
+                pickles.read(file, str(path))
         except fd.DataError:
             refused += 1
     assert refused > 700
     path.write_bytes(b"\x80\x02]r\xff\xff\xff\x0f.")  # a memo index that costs the C unpickler 4 GB
     tracemalloc.start()
-    assert unpickle.load(str(path)) == []
+    assert unpickled(path) == []
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6

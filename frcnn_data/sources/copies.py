@@ -1,20 +1,20 @@
 """Splits that leak nothing: copies of one picture stay on one side, and images keep theirs as a set changes."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from . import seeds
-from .arrays import Flags, Indices
-from .errors import DataError
-from .files import read_with_status, stem
-from .watch import digest_of, file_digest
-from .work import progress, spans, thread_map
+from ..core import seeds
+from ..core.arrays import Flags, Indices
+from ..core.errors import DataError
+from ..core.files import stem
+from ..core.watch import digest_of
+from ..core.work import progress, spans, thread_map
+from .sources import Sources, readers_for
 
 SplitBy = Literal["name", "position"]
 
@@ -37,34 +37,32 @@ def _sharing(rows: Iterable[int], keys: Iterable[Hashable]) -> list[list[int]]:
     return [group for group in by_key.values() if len(group) > 1]
 
 
-def _head_key(path: str) -> Hashable:
-    head, status = read_with_status(path, head=_HEAD_BYTES)
-    return status.st_size, digest_of([head])
-
-
-def find_copies(paths: Sequence[str]) -> Copies:
+def find_copies(paths: Sequence[str], sources: Sources) -> Copies:
     """Files with the same bytes, and those that Roboflow augmented from one photo.
 
     Only files of one size are opened, and only those that start alike are read whole.
     """
-    unread = []
+    statuses = sources.afresh().statuses(paths)
+    unread = [row for row, status in enumerate(statuses) if status is None]
 
-    def keys_of(rows: Sequence[int], key: Callable[[str], Hashable]) -> list[Hashable]:
-        def key_or_none(row: int) -> Hashable:
+    def digests_of(rows: Sequence[int], part: range | None) -> list[Hashable]:
+        def digest_or_none(row: int) -> Hashable:
             try:
-                return key(paths[row])
+                content = sources.read(paths[row], part=part)
             except OSError:
                 unread.append(row)
                 return None
+            return content.status.size, digest_of([content.data])
 
-        chunks = spans(len(rows), 256)
-        parts = thread_map(lambda chunk: [key_or_none(rows[at]) for at in chunk], chunks)
+        readers = readers_for(paths[0])
+        chunks = spans(len(rows), 4 if readers else 256)
+        parts = thread_map(lambda chunk: [digest_or_none(rows[at]) for at in chunk], chunks, readers)
         return [found for part in progress(parts, "Looking for copies", len(chunks)) for found in part]
 
-    sets = [list(range(len(paths)))]
-    for key in (os.path.getsize, _head_key, file_digest):
+    sets = _sharing(range(len(paths)), (status and status.size for status in statuses))
+    for part in (range(_HEAD_BYTES), None):
         rows = [row for group in sets for row in group]
-        sets = _sharing(rows, keys_of(rows, key))
+        sets = _sharing(rows, digests_of(rows, part)) if rows else []
     originals = (found and found[1] for found in map(_ROBOFLOW_COPY.search, paths))
     return Copies(sets + _sharing(range(len(paths)), originals), not unread)
 
