@@ -1,7 +1,7 @@
 """Hugging Face's Parquet shards as one table: their columns, and the names that their features give to classes."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -26,6 +26,22 @@ def is_parquet(path: str) -> bool:
     return path.lower().endswith(".parquet")
 
 
+def _features_of(table: "pyarrow.Table") -> Any:
+    try:
+        return msgspec.json.decode((table.schema.metadata or {})[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+
+
+def _name_lists(node: object) -> Iterator[object]:
+    """The names of every `ClassLabel` among some features."""
+    if isinstance(node, dict) and isinstance(node.get("names"), list):
+        yield node["names"]
+    elif isinstance(node, dict | list):
+        for inner in node.values() if isinstance(node, dict) else node:
+            yield from _name_lists(inner)
+
+
 def read_shards(pattern: str, watch: SourceWatch) -> "pyarrow.Table":
     """Their rows in order, without the pictures, which are files under `pattern`."""
     members = watch.walk(pattern, [f"/{TABLE}"])  # first, since it says so if pyarrow is missing
@@ -35,9 +51,16 @@ def read_shards(pattern: str, watch: SourceWatch) -> "pyarrow.Table":
         raise DataError(f"{pattern} is not a Parquet file.")
     try:
         tables = [pa.ipc.open_stream(watch.read(f"{pattern}/{member}")).read_all() for member in members]
-        return pa.concat_tables(tables, promote_options="permissive")
+        joined = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(f"{pattern}: the shards' columns do not agree: {error}.") from None
+    names = [list(_name_lists(_features_of(table))) for table in tables]
+    if other := next((member for member, own in zip(members, names, strict=True) if own != names[0]), None):
+        shards = " and ".join(member.rpartition("/")[0] for member in (members[0], other))
+        raise DataError(
+            f"{pattern}: the shards {shards} name their classes differently. List them as separate sources."
+        )
+    return joined
 
 
 def first_of(usual: Sequence[str], present: Sequence[str]) -> str | None:
@@ -49,7 +72,7 @@ def first_of(usual: Sequence[str], present: Sequence[str]) -> str | None:
 def _feature_names(table: "pyarrow.Table", path: Sequence[str]) -> list[str] | None:
     """Those of the `ClassLabel` at `path`. Each release of `datasets` wraps a list's feature in its own way."""
     try:
-        node = msgspec.json.decode((table.schema.metadata or {})[b"huggingface"])["info"]["features"]
+        node = _features_of(table)
         for key in (*path, "names"):
             while key not in node:
                 node = node[0] if isinstance(node, list) else node["feature"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,9 +23,9 @@ from .table import Annotations, ImageId, ObjectRows, corners_from, unknown_sizes
 if TYPE_CHECKING:
     import pyarrow
 
-_BOX_FIELDS = ("bbox", "bboxes", "boxes", "box")
+_BOX_FIELDS = ("bbox", "bboxes", "boxes", "box", "bounding_box", "bounding_boxes")
 _CLASS_FIELDS = ("category", "categories", "category_id", "label", "labels", "class", "classes", "category_name")
-_SHARD_NUMBER = re.compile(r"(?<![^-_])\d+(?:-of-\d+)?(?:-[0-9a-f]+)?(\.parquet)$", re.IGNORECASE)
+_SHARD_NUMBER = re.compile(r"(?<![^-_/])\d+(?:-of-\d+)?(?:-[0-9a-f]+)?\.parquet$", re.IGNORECASE)
 
 
 class _Objects:
@@ -134,6 +135,10 @@ def read(reading: Reading) -> Annotations:
     objects, classes = _Objects(shards, reading.name), Classes([], None, [])
     if box_field := first_of(_BOX_FIELDS, objects.fields):
         table.objects, classes = _object_rows(objects, box_field, shards, reading)
+    elif "objects" in shards.column_names:
+        raise DataError(
+            f"{reading.name}: its objects have no `bbox`. They are {brief(str(shards['objects'].type), 200)}."
+        )
     elif column := first_of(LABEL_COLUMNS, shards.column_names):
         table.tags, classes = _tags(shards, column, reading.name)
     table.category_ids = None if classes.ids is None else [*classes.ids]
@@ -145,22 +150,38 @@ def read(reading: Reading) -> Annotations:
     return table
 
 
+def _pattern_of(shards: list[str], others: list[str]) -> str:
+    """One that fits `shards`, which differ only by their numbers, and none of `others`."""
+    if len(shards) == 1:
+        return shards[0]
+    start = _SHARD_NUMBER.sub("", shards[0])
+    if not any(other.startswith(start) for other in others):
+        return f"{start}*{shards[0][-len('.parquet') :]}"
+    return f"{start}{{{','.join(shard[len(start) : -len('.parquet')] for shard in shards)}}}.parquet"
+
+
 def files_in_folder(reading: Reading) -> dict[str, str]:
-    """By split, a pattern of a folder's shards, such as `data/train-00000-of-00004.parquet` or `train/0.parquet`."""
-    patterns: dict[str, str] = {}
-    for file in reading.watch.walk(reading.path, [".parquet"]):
-        folder, _, name = file.rpartition("/")
-        numbered = _SHARD_NUMBER.search(name)
-        start = name[: numbered.start()] if numbered else stem(name)
-        pattern = os.path.join(reading.path, folder, f"{start}*{numbered[1]}" if numbered else name)
-        split = start.rstrip("-_") or os.path.basename(folder) or "all"
-        is_taken = patterns.get(split, pattern) != pattern  # by another of the dataset's configurations
-        patterns[os.path.join(folder, start.rstrip("-_")).rstrip("/") if is_taken else split] = pattern
+    """By split, a pattern of a folder's shards, such as `data/train-00000-of-00004.parquet` or `train/0.parquet`.
+
+    Where several folders have a split, as a dataset's configurations do, each is named with its folder.
+    """
+    files = reading.watch.walk(reading.path, [".parquet"])
+    groups = defaultdict(list)
+    for file in files:
+        groups[_SHARD_NUMBER.sub("", file).removesuffix(".parquet").rstrip("-_/") or "all"].append(file)
+    namesakes = Counter(map(os.path.basename, groups))
+    patterns = {}
+    for place, shards in groups.items():
+        split = os.path.basename(place)
+        pattern = _pattern_of(shards, sorted(set(files) - set(shards)))
+        patterns[split if namesakes[split] == 1 else place] = os.path.join(reading.path, pattern)
     return patterns
 
 
 def for_split(reading: Reading) -> Reading:
     """The same source with its split's shards in place of its folder."""
     patterns = files_in_folder(reading)
+    if ambiguous := [name for name in patterns if name.endswith(f"/{reading.source.split}")]:
+        raise ValueError(f"split cannot be {reading.source.split!r} for {reading.name}. Choose one of {ambiguous}.")
     pattern = patterns[choose_split(list(patterns), reading)]
     return replace(reading, source=replace(reading.source, annotations=pattern, split=None))

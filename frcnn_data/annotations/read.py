@@ -11,6 +11,7 @@ from ..core.documents import parse_json, refuse_other_files
 from ..core.errors import DataError
 from ..core.files import unreadable
 from ..core.report import Report
+from ..sources.sources import ARCHIVE_ADVICE
 from . import coco, parquet, unboxed, voc, yolo, yolo_layout
 from .classes import note_similar_names
 from .features import is_parquet
@@ -77,12 +78,8 @@ def _with_checked_paths(reading: Reading) -> Reading:
             raise DataError(f"{annotations} does not exist.")
         annotations = watch.inside(annotations, is_content=lambda folder: bool(split_named([folder])))
     if images is not None:
-        if not watch.is_folder(images):
-            problem = (
-                "is a file. An archive's name must end with .zip, .tar or .tar.gz"
-                if watch.exists(images)
-                else "does not exist"
-            )
+        if watch.can_list(images) and not watch.is_folder(images):
+            problem = f"is a file. {ARCHIVE_ADVICE}" if watch.exists(images) else "does not exist"
             raise DataError(f"`images` must be the folder of the pictures, but {images} {problem}.")
         images = watch.inside(images)
     return replace(reading, source=replace(reading.source, annotations=annotations, images=images))

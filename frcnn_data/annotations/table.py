@@ -12,7 +12,7 @@ from ..core.arrays import Doubles, Flags, Indices, Kinds
 from ..core.files import path_in
 from ..images.decode import Decoding
 from ..images.image import ImageFile
-from ..sources.sources import Sources
+from ..sources.sources import ImageSet, Sources
 
 ImageId = int | str
 CategoryId = int | str
@@ -114,7 +114,8 @@ class Annotations:
     def image_files(self, sources: Sources, decoding: Decoding) -> list[ImageFile]:
         rows = zip(self.source_rows.tolist(), self.paths(), self.sizes.tolist(), strict=True)
         return [
-            ImageFile(sources, self.roots[row], path, (width, height), decoding) for row, path, (width, height) in rows
+            ImageFile(sources, ImageSet(self.roots[row]), path, (width, height), decoding)
+            for row, path, (width, height) in rows
         ]
 
     def with_images(self, rows: Indices) -> Self:

@@ -43,7 +43,8 @@ def _say_cache(gigabytes: float | None, share: float) -> None:
     if gigabytes is not None and share >= _WORTH_CACHING:
         say(f"Reading and decoding take {share:.0%} of the workers' time, most of which a PixelCache would save.")
         setting = f"loader.cache={{path: FOLDER, gigabytes: {math.ceil(1.1 * gigabytes)}}}"
-        say(f"It would hold about {gigabytes:,.1f} GB: {setting}")
+        size = f"{gigabytes:,.1f} GB" if gigabytes >= 1 else f"{math.ceil(1000 * gigabytes)} MB"
+        say(f"It would hold about {size}: {setting}")
 
 
 def run(arguments: Namespace) -> None:

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -14,6 +15,7 @@ import xxhash
 from .arrays import Array
 from .errors import DataError
 from .files import is_dangling, open_regular, read_with_status, respelled, unreadable, walk
+from .retry import PASSING_ERRNOS, patiently
 
 HEAD_BYTES = 16384
 Verdict = Literal["same", "touched", "changed"]
@@ -66,7 +68,7 @@ def stamp_of(status: os.stat_result) -> str:
 def settled_status(path: str | bytes) -> os.stat_result | None:
     """None if there is no such file. For a new one it waits until `stamp_of` can tell, unless that takes long."""
     try:
-        status = os.stat(path)
+        status = patiently(os.fsdecode(path), partial(os.stat, path))
         if _is_too_new(status) and _tick(status) == _CLOCK_TICK_NS:
             time.sleep(_CLOCK_TICK_NS / 1e9)
     except (OSError, ValueError):
@@ -111,7 +113,9 @@ def _absent(root: str, names: Iterable[str], depends_on: Callable[[str], None]) 
     for prefix, wanted in by_folder.items():
         try:
             present = {prefix + name for name in _files_in(os.path.join(root, prefix), [""], depends_on)}
-        except OSError:
+        except OSError as error:
+            if error.errno in PASSING_ERRNOS:
+                raise
             present = set()
         absent += [name for name in wanted if name not in present]
     return absent
@@ -194,7 +198,8 @@ class Watch:
     def read(self, path: str, *, head: bool = False, limit: int | None = None) -> bytes:
         """The whole file, of at most `limit` bytes, or just the `head` that holds an image's size."""
         try:
-            data, status = read_with_status(path, part=range(HEAD_BYTES) if head else None, limit=limit)
+            part = range(HEAD_BYTES) if head else None
+            data, status = patiently(path, partial(read_with_status, path, part=part, limit=limit))
         except OSError as error:
             self.dependencies.append(Dependency("head", os.fsencode(path), settled_stamp(path), ""))
             raise DataError(unreadable(path, error)) from None
@@ -232,7 +237,7 @@ class Watch:
 
     def _record(self, dependency: Dependency) -> list[str]:
         try:
-            found = _observe(dependency)
+            found = patiently(os.fsdecode(dependency.path), partial(_observe, dependency))
         except OSError as error:
             raise DataError(unreadable(error.filename or os.fsdecode(dependency.path), error)) from None
         self.dependencies.append(dependency)

@@ -18,6 +18,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 import xxhash
@@ -40,6 +41,7 @@ _CHECKSUM = slice(_START - 8, _START)
 _PARTIAL, _PARTIAL_SECONDS = ".partial", 60
 _PICTURE_NAME = re.compile(r"[0-9a-f]{32}-\d")
 _BINARY = getattr(os, "O_BINARY", 0)
+_in_use: "WeakSet[CacheFolder]" = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -116,14 +118,21 @@ class CacheFolder:
     """One run's use of a `PixelCache`. An image is known by a `key`, from `key_of`."""
 
     def __init__(self, settings: PixelCache) -> None:
-        self._folder = os.path.join(settings.path, "")
+        self._folder: str = os.path.join(settings.path, "")
         self._budget = int(settings.gigabytes * 1e9) // (_BLOCK + 1)  # the ledger counts too
-        self._started = time.time()
+        # Training and validation share a cache, and neither may take the other's pictures for unused.
+        self._started: float = min(
+            [time.time(), *(other._started for other in list(_in_use) if other._folder == self._folder)]
+        )
+        _in_use.add(self)
         self._verified: set[int] = set()
         self._is_writing = True
-        self._has_swept = False
+        self._lacks_room = self._has_swept = False
         if self._used() > self._budget:
             self._sweep(unused_since=0)
+
+    def close(self) -> None:
+        _in_use.discard(self)
 
     @staticmethod
     def key_of(*identity: object) -> str:
@@ -228,6 +237,7 @@ class CacheFolder:
         if blocks <= 0:
             return True
         if self._used() + blocks > self._budget:
+            self._lacks_room = True
             return False
         disk = shutil.disk_usage(self._folder)
         if disk.free - blocks * _BLOCK < min(_LEAST_FREE, disk.total // 20):
@@ -238,8 +248,8 @@ class CacheFolder:
             return ledger.tell() <= self._budget
 
     def end_epoch(self) -> None:
-        """Once a run, if the cache is nearly full: remove what has not been used since the run began."""
-        if not self._has_swept and self._used() > 0.9 * self._budget:
+        """Once a run, if a picture has found no room: remove what has not been used since the run began."""
+        if self._lacks_room and not self._has_swept:
             self._has_swept = True
             self._sweep(unused_since=self._started - 0.02)  # files are dated by a coarser clock
 

@@ -11,7 +11,7 @@ from ..core.errors import ImageError
 from ..core.files import unreadable
 from ..core.work import thread_map
 from ..sources.source import Content
-from ..sources.sources import Sources, readers_for
+from ..sources.sources import ImageSet, Sources, readers_for
 from .decode import Decoding, Picture, decode, in_annotated_frame, most_reduction
 from .header import MAX_FILE_BYTES, Header, parse_header
 from .recent import Reuse
@@ -61,13 +61,13 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
     decoding: Decoding
 
     @classmethod
-    def read(cls, source: Sources, root: str, path: str, decoding: Decoding) -> Self:
-        """`root` is the folder of its whole set."""
+    def read(cls, source: Sources, within: ImageSet, path: str, decoding: Decoding) -> Self:
         step = current_step()
         try:
             content = step.supply.read(source, path, step) if step else source.read(path, MAX_FILE_BYTES)
         except OSError as error:
-            source.refuse_lost_folder(path, root)
+            if isinstance(error, FileNotFoundError | NotADirectoryError):
+                source.refuse_lost_set(path, within)
             raise ImageError(unreadable(path, error)) from None
         return cls(path, content, parse_header(content.data, path), decoding)
 
@@ -109,7 +109,7 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
     """A roidb's image. Its annotations say its size, so nothing is read until it is painted."""
 
     source: Sources
-    root: str  # the folder of its whole set
+    within: ImageSet
     path: str
     size: tuple[int, int]
     decoding: Decoding
@@ -123,7 +123,7 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
         return Wanted(self.source, self.path, (self.path, self.size, self.decoding), is_partner)
 
     def open(self) -> OpenedFile:
-        return OpenedFile.read(self.source, self.root, self.path, self.decoding).as_annotated(self.size)
+        return OpenedFile.read(self.source, self.within, self.path, self.decoding).as_annotated(self.size)
 
     def decode(self, shrink: float = 1) -> Picture:
         """A picture that partners share may be larger than this use needs."""
@@ -147,11 +147,11 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
 class ListedFile:
     """A labelled image. Its size comes from the pixel cache if that has it, and otherwise from reading the file."""
 
-    def __init__(self, source: Sources, root: str, path: str, decoding: Decoding) -> None:
+    def __init__(self, source: Sources, within: ImageSet, path: str, decoding: Decoding) -> None:
         self.path = path
         self.channels = 1 if decoding.gray else 3
         self.wanted = Wanted(source, path, (path, decoding))
-        self.open = partial(OpenedFile.read, source, root, path, decoding)
+        self.open = partial(OpenedFile.read, source, within, path, decoding)
         self._opened: OpenedFile | None = None
         self._size: tuple[int, int] | None = None
 

@@ -70,6 +70,11 @@ class Supply:
             with self._lock:
                 self._under_way.remove(number)
 
+    def close(self) -> None:
+        self.ahead.stop()
+        if self.cache:
+            self.cache.close()
+
     def want(self, file: Wanted, step: int) -> None:
         self.ahead.want(file.path, step, partial(self._fetch, file))
 

@@ -27,7 +27,7 @@ from ..images.supply import Wanted
 from ..images.survey import survey_levels
 from ..sources import copies
 from ..sources.shards import FILE_COLUMN
-from ..sources.sources import Sources
+from ..sources.sources import ARCHIVE_ADVICE, ImageSet, Sources, is_archive
 from ..sources.watch import SourceWatch
 from .base import IndexedData, Pair, Values
 from .groups import Files, Group
@@ -94,6 +94,7 @@ class ImageList(IndexedData):
         self._labels = np.asarray(labels)
         self._sources = watch.sources.afresh()
         self._root = root
+        self._set = ImageSet.of(root, range(len(keys)), lambda row: path_in(root, keys[row]))
         # One block of bytes, not a million strings, is cheap to pickle and to share with forked workers.
         self._packed_keys = pack_names(keys)
         separators = np.flatnonzero(np.frombuffer(self._packed_keys, np.uint8) == 0)
@@ -108,7 +109,7 @@ class ImageList(IndexedData):
 
     def _files(self, rows: Indices) -> list[ListedFile]:
         return [
-            ListedFile(self._sources, self._root, path_in(self._root, key), self._decoding) for key in self._keys(rows)
+            ListedFile(self._sources, self._set, path_in(self._root, key), self._decoding) for key in self._keys(rows)
         ]
 
     def files(self) -> list[ListedFile]:
@@ -187,13 +188,25 @@ class ImageFolder(ImageList):
         if is_parquet(folder):
             keys, labels, own_classes = _rows_of_shards(folder, watch)
             classes = classes or own_classes
+        elif os.path.isfile(folder) and not is_archive(folder):
+            raise DataError(f"{folder} is a file. {ARCHIVE_ADVICE}.")
         else:
             folder = _above_classes(folder, watch)
             keys = [key for key in watch.walk(folder, SUFFIXES) if "/" in key and not key.startswith("__MACOSX/")]
             labels = [key.partition("/")[0] for key in keys]
         if not keys:
-            raise DataError(f"{os.path.join(folder, '')} has no subfolders with images. It needs one for each class.")
+            raise DataError(f"{os.path.join(folder, '')} has no subfolders with images. {_advice(folder, watch)}")
         self._set_up(watch, os.path.join(folder, ""), keys, labels, classes, Decoding("upright", levels, bands, gray))
+
+
+def _advice(folder: str, watch: SourceWatch) -> str:
+    """For a folder without classes."""
+    others = watch.walk(folder, [".parquet", ".cls", ".zip", ".tar"])
+    if others and others[0].endswith(".cls"):
+        return "WebDataset's .cls files are not read, so give the pictures and their labels to ImageList."
+    if others and watch.sources.tree_of(f"{folder}/{others[0]}") is not watch.sources.tree_of(folder):
+        return f"To read {others[0]} and its like, give their path, or a pattern with *."
+    return f"It needs one for each class{', and an archive within an archive is not read' if others else ''}."
 
 
 def _above_classes(folder: str, watch: SourceWatch) -> str:

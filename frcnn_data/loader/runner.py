@@ -52,4 +52,4 @@ class Runner:
         return Outcome(batch, seconds, warnings)
 
     def stop(self) -> None:
-        self._supply.ahead.stop()
+        self._supply.close()

@@ -33,7 +33,7 @@ from ..images.image import ImageFile
 from ..images.levels import Bands, Levels
 from ..images.recent import Reuse
 from ..images.survey import survey_levels
-from ..sources.sources import Sources, is_archive
+from ..sources.sources import ImageSet, Sources, is_archive
 from ..sources.watch import SourceWatch
 
 
@@ -316,9 +316,15 @@ class Columns:
         files = [f"/{file}" for file in watch.walk(place, SUFFIXES) if f"/{file}".endswith(f"/{self.file(rows[0])}")]
         return place + files[0].removesuffix(f"/{self.file(rows[0])}") if len(files) == 1 else place
 
+    @cached_property
+    def _image_sets(self) -> list[ImageSet]:
+        return [
+            ImageSet.of(root, np.flatnonzero(self.root_rows == own), self.path) for own, root in enumerate(self.roots)
+        ]
+
     def image_file(self, row: int, decoding: Decoding, reuse: Reuse | None = None) -> ImageFile:
-        root = self.roots[self.root_rows.item(row)]
-        return ImageFile(self.sources, root, path_in(root, self.file(row)), self.size(row), decoding, reuse)
+        within = self._image_sets[self.root_rows.item(row)]
+        return ImageFile(self.sources, within, path_in(within.root, self.file(row)), self.size(row), decoding, reuse)
 
     def annotated(self, row: int) -> slice:
         """An image's rows in the columns by annotation."""

@@ -29,6 +29,10 @@ class _Changed(Exception):
     """An archive is no longer the one that was indexed."""
 
 
+class _Gone(SourceError):
+    """None of the archives is there."""
+
+
 def index_name(top: str) -> str:
     """Of the folder that holds the index of the archives `top`."""
     return digest_of([top.encode(errors="surrogatepass")])[:16]
@@ -71,6 +75,7 @@ class Archives:
         self._remote = remote
         self._lock = threading.Lock()
         self._index: Index | None = None
+        self._gone: str | None = None  # the message, if only what was unpacked is left
         self._listing: Listing | None = None
 
     def _source_of(self, path: str) -> Source:
@@ -83,9 +88,8 @@ class Archives:
             raise SourceError(unreadable(self.top, error)) from None
         statuses = self._source_of(self.top).statuses(paths)
         if not paths or None in statuses:
-            raise SourceError(
-                f"{paths[statuses.index(None)]} does not exist." if paths else f"{self.top} fits no file."
-            )
+            problem = f"{paths[statuses.index(None)]} does not exist." if paths else f"{self.top} fits no file."
+            raise SourceError(problem) if any(statuses) else _Gone(problem)
         return [Part(path, status) for path, status in zip(paths, statuses, strict=True) if status]
 
     def _index_in(self, home: Path, parts: list[Part]) -> Index:
@@ -104,10 +108,11 @@ class Archives:
     def _open(self) -> Index:
         try:
             parts = self._parts()
-        except SourceError:
+        except _Gone as error:
             if unpacked := self._unpacked():
+                self._gone = str(error)
                 return unpacked
-            raise
+            raise SourceError(error) from None
         try:
             return self._index_in(self._home or self._scratch(), parts)
         except DataError as error:
@@ -123,10 +128,11 @@ class Archives:
             return self._index
 
     def stamp(self) -> str:
-        """It changes when any of the archives does."""
-        return digest_of(
-            [ascii((part.path, part.status.stamp or uuid.uuid4())).encode() for part in self.index().parts]
-        )
+        """For a build, which needs the archives themselves. It changes when any of them does."""
+        parts = self.index().parts
+        if self._gone:
+            raise SourceError(self._gone)
+        return digest_of([ascii((part.path, part.status.stamp or uuid.uuid4())).encode() for part in parts])
 
     def _extent(self, index: Index, path: str) -> Extent | None:
         found = index.extents(path[len(self.top) + 1 :])

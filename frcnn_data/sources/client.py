@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from ..core.errors import SourceError
-from .retry import PassingError, patiently
+from ..core.retry import PassingError, patiently
 from .source import Content, Status
 
 if TYPE_CHECKING:

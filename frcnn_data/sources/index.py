@@ -121,14 +121,14 @@ def _members_of(source: Source, part: Part, shard: str, copy: Path) -> list[Memb
             refuse_other_files(head, path)
         if not (is_shard or members.is_compressed(head)):
             is_tar = head[257:262] == b"ustar" or not (head.startswith(b"PK") or path.lower().endswith(".zip"))
-            return list(members.tar_members(file, path) if is_tar else members.zip_members(file, path))
+            return members.tar_members(file, path) if is_tar else members.zip_members(file, path)
         with copy.open("w+b") as out:
             if is_shard:
                 found = unpack_shard(file, part.status.size, path, shard, out)
             else:
                 members.decompress(file, part.status.size, path, out)
                 out.seek(0)
-                found = list(members.tar_members(out, path))
+                found = members.tar_members(out, path)
             sync(out)
     download.unlink(missing_ok=True)
     part.copy = copy.name
@@ -136,7 +136,7 @@ def _members_of(source: Source, part: Part, shard: str, copy: Path) -> list[Memb
 
 
 def write_index(version: Path, parts: Sequence[Part], source_of: Callable[[str], Source]) -> None:
-    """Index `parts` into the folder `version`. Of one archive's members of one name, the last counts."""
+    """Index `parts` into the folder `version`."""
     top = len(common_folder([part.path for part in parts]).rstrip("/")) + 1
 
     def indexed(number: int) -> dict[str, Member]:

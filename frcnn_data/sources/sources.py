@@ -6,9 +6,11 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from ..core.arrays import Indices
 from ..core.errors import SourceError
 from ..core.files import is_url
 from .archives import Archives
@@ -17,8 +19,23 @@ from .remote import AT_ONCE, Bucket, Web
 from .source import Content, Status, Tree
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".parquet")
+ARCHIVE_ADVICE = f"An archive's name must end with one of {', '.join(_ARCHIVE_SUFFIXES)}"
 _ARCHIVE_END = re.compile(rf"(?:{'|'.join(map(re.escape, _ARCHIVE_SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
+_WITNESSES = 8
 _LOCAL = Local()
+
+
+class ImageSet(NamedTuple):
+    """Where a set of images lies, and a few of them, by which to tell whether it is still there."""
+
+    root: str
+    witnesses: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, root: str, rows: Sequence[int] | Indices, path_of: Callable[[int], str]) -> "ImageSet":
+        """`rows` are those of its images."""
+        spread = rows[:: max(len(rows) // _WITNESSES, 1)][:_WITNESSES]
+        return cls(root, tuple(path_of(int(row)) for row in spread))
 
 
 def _remove(folder: str, process: int) -> None:
@@ -99,10 +116,18 @@ class Sources:
                 statuses[row] = status
         return statuses
 
-    def refuse_lost_folder(self, path: str, root: str) -> None:
-        """For a file that cannot be read. If its whole set has gone, as an unmounted disk does, it is not to blame."""
-        if path.startswith(root) and self.tree_of(path) is None and not os.path.isdir(root):
-            raise SourceError(f"{path} cannot be read: the folder {root} is gone.") from None
+    def refuse_lost_set(self, path: str, images: ImageSet) -> None:
+        """For a file that is missing. If its whole set has gone, as an unmounted disk's does, it is not to blame."""
+        is_folder_gone = (
+            self.tree_of(images.root) is None and path.startswith(images.root) and not os.path.isdir(images.root)
+        )
+        are_others_gone = len(images.witnesses) == _WITNESSES and not any(
+            self.statuses([other])[0] for other in images.witnesses
+        )
+        if is_folder_gone or are_others_gone:
+            raise SourceError(
+                f"{path} cannot be read: the folder {images.root} is gone, or has lost its images."
+            ) from None
 
 
 def is_archive(path: str) -> bool:

@@ -136,6 +136,7 @@ def test_pictures_that_the_shards_only_name(tmp_path):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
+        ({"image": PICTURE, "objects": {"where": CORNERS}}, "objects have no `bbox`.*where"),
         ({"text": "a"}, "no column of pictures"),
         ({"left": PICTURE, "right": PICTURE}, "several columns of pictures"),
         (
@@ -177,3 +178,30 @@ def test_labelled_images_keep_the_shards_class_order(tmp_path):
         tmp_path / "run.yaml", "train: {root: train-*.parquet}\nsampler: {type: ShuffledSampler, batch_size: 3}"
     )
     assert sorted(next(iter(fd.create_loaders(config)[0])).targets.tolist()) == [0, 2, 2]
+
+
+def test_shards_that_name_their_classes_differently_are_refused(tmp_path):
+    for name, names in (("a", ["cat", "dog"]), ("b", ["dog", "cat"])):
+        shard(tmp_path / f"{name}.parquet", [{"image": PICTURE, "label": 0}], {"label": {"names": names}})
+    with pytest.raises(fd.DataError, match="a and b name their classes differently"):
+        fd.ImageFolder(tmp_path / "*.parquet")
+
+
+def test_a_split_is_its_own_shards_alone(tmp_path):
+    names = [
+        "train_0",
+        "train_1",
+        "train_val_0",
+        "full/test-00000-of-00001",
+        "tiny/test-00000-of-00001",
+        "val/0",
+        "val/1",
+    ]
+    for power, name in enumerate(names):
+        shard(tmp_path / f"set/{name}.parquet", [{"image": PICTURE}] * 2**power)
+    counts = {"train": 3, "train_val": 4, "full/test": 8, "val": 96}
+    assert {
+        split: len(fd.build_roidb(tmp_path / "set", split=split, out=tmp_path / "store")) for split in counts
+    } == counts
+    with pytest.raises(ValueError, match="full/test.*tiny/test"):
+        fd.build_roidb(tmp_path / "set", split="test", out=tmp_path / "store")

@@ -248,3 +248,15 @@ def test_bench_says_how_large_a_cache_would_be_and_a_config_gives_one(tmp_path, 
     assert main(["bench", str(config), "--seconds=0.2", f"loader.cache={{path: {tmp_path}/pixels, gigabytes: 1}}"]) == 0
     assert "PixelCache" not in capsys.readouterr().out
     assert size_of(fd.PixelCache(tmp_path / "pixels", 1)) == pytest.approx(advice["gigabytes"] * 1e9, rel=0.05)
+
+
+@pytest.mark.parametrize("room", [30, 28])
+def test_validation_does_not_take_trainings_pictures_for_unused(tmp_path, decodes, room):
+    cache = fd.PixelCache(tmp_path / "pixels", (room + 0.5) * 41e-6)
+    sets = write_photos(tmp_path / "train", 20), write_photos(tmp_path / "val", 10)
+    train, val = (fd.Loader(fd.ImageSampler(roidb, scales=None), workers=0, cache=cache) for roidb in sets)
+    for _ in range(4):
+        list(train)
+        time.sleep(0.05)
+        list(val)
+    assert sum("train/images" in name for name in decodes) == 20

@@ -12,14 +12,14 @@ from torchvision.transforms.v2 import functional
 import frcnn_data as fd
 from frcnn_data.images.decode import Decoding
 from frcnn_data.images.image import Decoded, ImageFile
-from frcnn_data.sources.sources import Sources
+from frcnn_data.sources.sources import ImageSet, Sources
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(data, size=(128, 96), exif="upright"):
         (tmp_path / "a.jpg").write_bytes(data)
-        return ImageFile(Sources(), "/", str(tmp_path / "a.jpg"), size, Decoding(exif)).decode().pixels
+        return ImageFile(Sources(), ImageSet("/"), str(tmp_path / "a.jpg"), size, Decoding(exif)).decode().pixels
 
     return read
 
@@ -115,7 +115,7 @@ def test_a_large_photo_is_decoded_small_without_aliasing_or_shift(build, tmp_pat
     path = tmp_path / "images/a.png"
     path.write_bytes(encoded(pixels, quality=98, subsampling=0, exif=turned(orientation)))
     upright = ImageOps.exif_transpose(Image.open(path))
-    assert ImageFile(Sources(), "/", str(path), upright.size, Decoding()).decode(shrink=10).reduction == 8
+    assert ImageFile(Sources(), ImageSet("/"), str(path), upright.size, Decoding()).decode(shrink=10).reduction == 8
     roidb = build(coco_of([1, 1, 9, 9], size=upright.size))
     image = batches(fd.ProposalSampler(roidb, scales=150, normalize=None))[0].images[0].float()
     expected = functional.resize(functional.pil_to_tensor(upright), image.shape[1:]).float()

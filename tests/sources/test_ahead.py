@@ -1,13 +1,14 @@
 """Reading ahead: for slow places alone, each file once, and within its bound."""
 
 import errno
+import os
 import shutil
 import threading
 import time
 from collections import Counter
 
 import pytest
-from support import batches, contents, stream, write_flat_images
+from support import batches, coco_listing, contents, stream, write_flat_images
 
 import frcnn_data as fd
 from frcnn_data.sources import ahead, local
@@ -108,7 +109,26 @@ def test_a_network_disks_errors_are_retried_and_never_replaced(flat, disk, numbe
         stream(flat, unreadable="replace")
 
 
-def test_a_folder_that_has_gone_is_no_unreadable_image(flat, tmp_path):
+@pytest.mark.parametrize("place", ["removed", "emptied", "on the web"])
+def test_a_folder_that_has_gone_is_no_unreadable_image(flat, tmp_path, web, place):
+    roidb = fd.open_roidb(flat.path, images=f"{web.url}/images") if place == "on the web" else flat
     shutil.rmtree(tmp_path / "images")
+    if place == "emptied":  # as a mount point is
+        (tmp_path / "images").mkdir()
     with pytest.raises(fd.SourceError, match="the folder .*images/ is gone"):
-        batches(fd.ImageSampler(flat), unreadable="replace")
+        batches(fd.ImageSampler(roidb), unreadable="replace")
+
+
+@pytest.mark.parametrize("call", ["scandir", "read"])
+def test_a_disk_that_fails_during_a_build_loses_no_image(flat, tmp_path, monkeypatch, call):
+    failures, works = iter(range(3)), getattr(os, call)
+
+    def failing(*arguments):
+        if next(failures, None) is not None:
+            raise OSError(errno.EIO, "Failed")
+        return works(*arguments)
+
+    monkeypatch.setattr(os, call, failing)
+    listed = coco_listing([f"{id}.png" for id in range(60)], (0, 0))
+    assert len(fd.build_roidb(listed, tmp_path / "images", missing_images="skip", out=tmp_path / "other")) == 60
+    assert next(failures, None) is None

@@ -272,3 +272,31 @@ def test_the_commands_take_archives(sources, roidb, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["train"]["proposals_per_image"]["most"] == 1
     assert main(["precompute", *flags, f"--save-proposals={tmp_path / 'a.zip'}"]) == 1
     assert "is an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar"])
+def test_chains_of_links_and_links_to_folders_count_as_they_do_on_disk(class_folders, tmp_path, name):
+    top = shutil.copytree(class_folders, tmp_path / "pets")
+    links = {"cat/l.png": "0.png", "cat/l2.png": "l.png", "puppy": "dog", "dog/up": "..", "cat/out.txt": "../../x"}
+    archive = packed(top, tmp_path / name)
+    with zipfile.ZipFile(archive, "a") if name == "a.zip" else tarfile.open(archive, "a") as out:
+        for link, target in links.items():
+            (top / link).symlink_to(target)
+            if name == "a.tar":
+                out.add(top / link, link)
+            else:
+                (info := zipfile.ZipInfo(link)).external_attr = 0o120777 << 16
+                out.writestr(info, target)
+    found, expected = (fd.ImageFolder(root).transform(fd.Stretch(5)) for root in (archive, top))
+    assert (len(found), found.class_names) == (15, ["cat", "dog", "puppy"])
+    assert (found.index(range(15))[0] == expected.index(range(15))[0]).all()
+
+
+def test_a_build_never_takes_what_was_unpacked_for_a_missing_shard(sources, tmp_path):
+    files = sorted(sources["images"].iterdir())
+    shards = [packed(sources["images"], tmp_path / f"{number}.tar.gz", files=files[number::2]) for number in range(2)]
+    fd.build_roidb(images=tmp_path / "{0..1}.tar.gz", out=tmp_path / "store")
+    for shard in shards:
+        shard.unlink()
+        with pytest.raises(fd.DataError, match="0.tar.gz does not exist"):
+            fd.build_roidb(images=tmp_path / "{0..1}.tar.gz", out=tmp_path / "store")

@@ -13,8 +13,8 @@ from pathlib import Path
 from harness import MEAN, STD, WORKERS, coco100, endless, race, rate, run_chosen
 
 
-def listed_images():
-    annotations, folder, _ = coco100()
+def listed_images(photos):
+    annotations, folder, _ = photos or coco100()
     return [
         image | {"path": f"{folder}/{image['file_name']}"}
         for image in json.loads(Path(annotations).read_text())["images"]
@@ -82,11 +82,11 @@ def detectron2_batches(sources, side, longest, size, extra=None):
             yield images, targets
 
 
-def detectron2(side, longest, size, extra=None):
-    return rate(detectron2_batches(coco100(), side, longest, size, extra), size)
+def detectron2(side, longest, size, extra=None, photos=None):
+    return rate(detectron2_batches(photos or coco100(), side, longest, size, extra), size)
 
 
-def torchvision(side, longest, size):
+def torchvision(side, longest, size, photos=None):
     import torch
     from torchvision import io, tv_tensors
     from torchvision.models.detection.roi_heads import RoIHeads
@@ -94,14 +94,14 @@ def torchvision(side, longest, size):
     from torchvision.transforms import v2
 
     torch.set_num_threads(1)
-    annotations, _, proposal_file = coco100()
+    annotations, _, proposal_file = photos or coco100()
     stored, truths = pickle.loads(Path(proposal_file).read_bytes()), {}
     for annotation in json.loads(Path(annotations).read_text())["annotations"]:
         truths.setdefault(annotation["image_id"], []).append(annotation["bbox"])
     proposals = {id: torch.tensor(boxes[:2000]) for id, boxes in zip(stored["ids"], stored["boxes"], strict=True)}
     records = [
         (image["path"], box_convert(torch.tensor(truths[image["id"]]), "xywh", "xyxy"), proposals[image["id"]])
-        for image in listed_images()
+        for image in listed_images(photos)
         if image["id"] in truths
     ]
     move = v2.Compose([v2.Resize(side, max_size=longest), v2.RandomHorizontalFlip()])
@@ -115,7 +115,10 @@ def torchvision(side, longest, size):
         return image, [column[0].numpy() for column in columns]  # arrays cross processes faster than small tensors
 
     loader = torch.utils.data.DataLoader(
-        records * 10_000, size, num_workers=WORKERS, collate_fn=lambda chosen: [load(*record) for record in chosen]
+        records * (500_000 // len(records)),
+        size,
+        num_workers=WORKERS,
+        collate_fn=lambda chosen: [load(*record) for record in chosen],
     )
     return rate((padded_floats([image for image, _ in batch]) for batch in loader), size)
 
@@ -128,11 +131,11 @@ def dali_rate(graph, size):
     return rate((pipeline.run() for _ in itertools.count()), size)
 
 
-def dali(side, longest, size):
+def dali(side, longest, size, photos=None):
     from nvidia.dali import fn
 
     def graph():
-        annotations, folder, _ = coco100()
+        annotations, folder, _ = photos or coco100()
         files, boxes, labels = fn.readers.coco(annotations_file=annotations, file_root=folder, ratio=True, ltrb=True)
         images = fn.resize(fn.decoders.image(files), resize_shorter=side, max_size=longest)
         flips = fn.random.coin_flip()
@@ -142,7 +145,7 @@ def dali(side, longest, size):
     return dali_rate(graph, size)
 
 
-def spdl(side, longest, size):
+def spdl(side, longest, size, photos=None):
     import torch
     from spdl import io, pipeline
 
@@ -154,13 +157,13 @@ def spdl(side, longest, size):
         return io.to_torch(io.load_image(image["path"], filter_desc=filters)).permute(2, 0, 1)
 
     torch.set_num_threads(1)
-    steps = pipeline.PipelineBuilder().add_source(itertools.cycle(listed_images())).aggregate(size)
+    steps = pipeline.PipelineBuilder().add_source(itertools.cycle(listed_images(photos))).aggregate(size)
     steps = steps.pipe(lambda images: padded_floats(list(map(load, images))), concurrency=WORKERS).add_sink(4)
     with (running := steps.build(num_threads=WORKERS, max_failures=0)).auto_stop():
         return rate(iter(running), size)
 
 
-def decoding(side, longest, size):
+def decoding(side, longest, size, photos=None):
     import simplejpeg
 
     from frcnn_data.core.work import thread_map
@@ -169,7 +172,7 @@ def decoding(side, longest, size):
         for image in images:
             simplejpeg.decode_jpeg(Path(image["path"]).read_bytes())
 
-    images = listed_images()
+    images = listed_images(photos)
     return rate(thread_map(decode, itertools.count(), WORKERS), len(images), warm_up=2)
 
 

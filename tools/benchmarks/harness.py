@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pickle
 import statistics
 import subprocess
 import sys
@@ -40,6 +41,24 @@ def distinct_photos(count=2000, longer=None, suffix="jpg"):
     return str(folder / "coco.json"), str(folder / "images")
 
 
+def with_proposals(photos):
+    """`distinct_photos`, and a pickle in which each has its photo's proposals."""
+    path = Path(photos[0]).with_name("proposals.pkl")
+    if not path.exists():
+        stored = [pickle.loads(Path(coco100(split)[2]).read_bytes()) for split in ("train", "val")]
+        rows = (zip(part["ids"], part["boxes"], part["objectness_logits"], strict=True) for part in stored)
+        by_id = {id: (boxes[:2000], scores[:2000]) for part in rows for id, boxes, scores in part}
+        originals = [(objects[0]["image_id"], width) for _, objects, _, width in _labelled_photos()]
+        table = {"ids": [], "boxes": [], "objectness_logits": []}
+        for image in json.loads(Path(photos[0]).read_bytes())["images"]:
+            id, width = originals[image["id"] % len(originals)]
+            table["ids"].append(image["id"])
+            table["boxes"].append(by_id[id][0] * (image["width"] / width))
+            table["objectness_logits"].append(by_id[id][1])
+        path.write_bytes(pickle.dumps(table))
+    return [*photos, str(path)]
+
+
 def _labelled_photos():
     for split in ("train", "val"):
         annotations, images, _ = coco100(split)
@@ -47,26 +66,28 @@ def _labelled_photos():
         for image in coco["images"]:
             objects = [row for row in coco["annotations"] if row["image_id"] == image["id"] and not row["iscrowd"]]
             if objects:
-                yield Path(images, image["file_name"]), objects, coco["categories"]
+                yield Path(images, image["file_name"]), objects, coco["categories"], image["width"]
 
 
 def _write_distinct(folder, count, longer, suffix):
+    import cv2
     import numpy as np
     from PIL import Image, JpegImagePlugin
 
     (folder / "images").mkdir(parents=True, exist_ok=True)
     photos, images, annotations = list(_labelled_photos()), [], []
-    for first, (path, objects, _) in enumerate(photos[:count]):
+    for first, (path, objects, _, _) in enumerate(photos[:count]):
         photo = Image.open(path)
         tables = {"qtables": photo.quantization, "subsampling": JpegImagePlugin.get_sampling(photo)}
         zoom = longer / max(photo.size) if longer else 1
         width, height = round(photo.width * zoom), round(photo.height * zoom)
-        pixels = np.asarray(photo.convert("RGB").resize((width, height)), np.int16)
+        pixels = np.asarray(photo.convert("RGB").resize((width, height)))
         if longer:
-            pixels = pixels + np.random.default_rng(first).integers(-4, 5, (height, width, 1), np.int16)
-        options = {"compress_level": 3} if suffix == "png" else {"quality": 90} if longer else tables
+            grain = np.random.default_rng(first).integers(-4, 5, (height, width, 1), np.int16)
+            pixels = (pixels + grain).clip(0, 255).astype(np.uint8)
+        options = {"compress_level": 1} if suffix == "png" else {"quality": 90} if longer else tables
         for copy, id in enumerate(range(first, count, len(photos))):
-            shifted = (pixels + (copy + 1) // 2 * (-1) ** copy).clip(0, 255).astype(np.uint8)
+            shifted = cv2.add(pixels, ((copy + 1) // 2 * (-1) ** copy,) * 3 + (0,))
             Image.fromarray(shifted).save(folder / f"images/{id}.{suffix}", **options)
             images.append({"id": id, "file_name": f"{id}.{suffix}", "width": width, "height": height})
             for row in objects:
@@ -92,11 +113,19 @@ def call(function, env=None, **arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def read_through(folder):
+    """Bring its files into the page cache. A virtual machine may drop them within a minute."""
+    for file in Path(folder).iterdir():
+        file.read_bytes()
+
+
 def race(title, ours, peers, beside=(), rounds=3, **arguments):
     """Rates, so more is better. Those `beside` are shown but are not peers."""
     rates = {function: [] for function in (ours, *peers, *beside)}
     for _ in range(rounds):
         for function, found in rates.items():
+            if arguments.get("photos"):
+                read_through(arguments["photos"][1])
             found.append(call(function, **arguments))
     medians = {function: statistics.median(found) for function, found in rates.items()}
     best = max(peers, key=medians.get)
@@ -120,6 +149,12 @@ def rate(batches, size, seconds=5.0, warm_up=10):
         next(batches)
         count += size
     return count / elapsed
+
+
+def megabytes(field="RssAnon"):
+    """Of this process; by default its private memory."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields[field].split()[0]) / 1024
 
 
 def run_chosen(benchmarks):

@@ -3,8 +3,7 @@
 import tempfile
 import time
 
-from harness import call, race, run_chosen
-from startup import megabytes
+from harness import call, megabytes, race, run_chosen
 
 
 def frcnn_data(root, count):

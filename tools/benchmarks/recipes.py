@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import originals
-from harness import WORKERS, call, distinct_photos, endless, race, rate, run_chosen
+from harness import WORKERS, call, distinct_photos, endless, megabytes, race, rate, run_chosen
 
 SIZE, BATCH = 640, 16
 
 
-def loader_of(photos, recipe, masks=False, workers=WORKERS, **settings):
+def loader_of(photos, recipe, masks=False, workers=WORKERS, cache=None, **settings):
     import frcnn_data as fd
 
-    roidb = fd.build_roidb(*photos, masks=masks, out=Path(photos[0]).with_name(f"store-{masks}"))
+    roidb = fd.build_roidb(*photos[:2], masks=masks, out=Path(photos[0]).with_name(f"store-{masks}"))
     sampler = fd.ImageSampler(
         roidb,
         train=True,
@@ -20,7 +20,7 @@ def loader_of(photos, recipe, masks=False, workers=WORKERS, **settings):
         normalize=None if recipe == "YoloRecipe" else "unit",
         targets=fd.InstanceMasks() if masks else None,
     )
-    return fd.Loader(sampler, workers=workers)
+    return fd.Loader(sampler, workers=workers, cache=cache)
 
 
 def ours_yolo(photos, **settings):
@@ -88,11 +88,6 @@ def dali(photos):
     return rate(iter(pipeline.run, None), BATCH, warm_up=5)
 
 
-def private_megabytes():
-    fields = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields["RssAnon"].split()[0]) / 1024
-
-
 def costs(photos, recipe, steps, **settings):
     """Decodes a sample, and the most private memory over the imports' in each quarter of the run."""
     import simplejpeg
@@ -102,9 +97,9 @@ def costs(photos, recipe, steps, **settings):
 
     decodes, decode = [], simplejpeg.decode_jpeg
     simplejpeg.decode_jpeg = lambda *words, **options: decodes.append(None) or decode(*words, **options)
-    imports = private_megabytes()
+    imports = megabytes()
     batches = endless(loader_of(photos, recipe, **settings))
-    memory = [private_megabytes() - imports for _ in zip(range(steps), batches, strict=False)]
+    memory = [megabytes() - imports for _ in zip(range(steps), batches, strict=False)]
     quarters = [round(max(memory[start : start + steps // 4])) for start in range(0, steps, steps // 4)]
     return {"decodes a sample": round(len(decodes) / (steps * BATCH), 3), "megabytes": quarters}
 

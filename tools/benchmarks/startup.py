@@ -4,15 +4,9 @@ import shutil
 import statistics
 import subprocess
 import time
-from pathlib import Path
 
 from detection import detectron2_batches
-from harness import call, command, endless, run_chosen, scratch
-
-
-def megabytes(field):
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1024
+from harness import call, command, endless, megabytes, run_chosen, scratch
 
 
 def our_batches(sources, **ranks):
