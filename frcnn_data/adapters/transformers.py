@@ -1,6 +1,7 @@
 """Batches for the detectors of Hugging Face's transformers, and for its `Trainer`."""
 
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -18,7 +19,9 @@ Classes = Sequence[CategoryId | None] | None
 def _class_table(classes: Sequence[CategoryId | None], device: torch.device) -> Tensor:
     numbers = list(classes[1:])
     expected = "a number for each label after background, such as roidb.category_ids"
-    require(classes[0] is None and all(isinstance(number, int) for number in numbers), "classes", classes, expected)
+    require(
+        classes[0] is None and all(isinstance(number, Integral) for number in numbers), "classes", classes, expected
+    )
     return torch.tensor([-1, *numbers], device=device)
 
 
@@ -102,4 +105,5 @@ class TransformersLoader:
         """The same, but its epoch begins after so many steps. Those batches are never made."""
         rest = TransformersLoader(self.loader, self._classes)
         rest._first_step = steps
+        rest.set_epoch(self.loader.epoch)
         return rest

@@ -34,6 +34,15 @@ def save(position: Position, seed: int, fingerprint: Mapping[str, object]) -> St
     return {"format": FORMAT, **position._asdict(), "seed": seed, "fingerprint": _plain(fingerprint)}
 
 
+def _difference(key: str, was: object, now: object) -> str:
+    before, after = brief(was, 200), brief(now, 200)
+    if before == after:  # they differ deeper down than that shows
+        before, after = ascii(was), ascii(now)
+        same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), 0)
+        before, after = (f"...{text[max(same - 60, 0) : same + 40]}..." for text in (before, after))
+    return f"{key} was {before} and is now {after}"
+
+
 def restore(state: Mapping[str, Any], seed: int, fingerprint: Mapping[str, object]) -> Position:
     """The position in `state`. One from other data, settings or seed is a ValueError that says what differs."""
     is_state = isinstance(state, Mapping) and all(key in state for key in _KEYS)
@@ -48,11 +57,7 @@ def restore(state: Mapping[str, Any], seed: int, fingerprint: Mapping[str, objec
             return saved.get(key) == own.get(key)
         return agrees_by_name(saved.get(key), own.get(key)) or (key in _NOT_IN_FORMAT_1 and key not in saved)
 
-    differences = [
-        f"{key} was {brief(saved.get(key), 200)} and is now {brief(own.get(key), 200)}"
-        for key in own | saved
-        if not agrees(key)
-    ]
+    differences = [_difference(key, saved.get(key), own.get(key)) for key in own | saved if not agrees(key)]
     if differences:
         raise ValueError(f"The state is from other data or settings: {'; '.join(differences)}.")
     epoch = require_int("the state's epoch", state["epoch"], 0)

@@ -72,9 +72,10 @@ class Framing:
             require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
         self._square = square
         self._transforms = as_transforms(augment, "augment")
-        self._fixed_resizing = evaluation_resizing(self._transforms)
-        self._resizing = self._fixed_resizing or Resizing(self.scales, self.max_size, square)
+        plain = square.evaluation_resizing(None) if square else None
+        self._resizing = evaluation_resizing(self._transforms) or plain or Resizing(self.scales, self.max_size)
         steps = list(every_step(self._transforms))
+        self._may_fix_size = any(step.evaluation_resizing(None) for step in steps)
         for step in steps:
             require(
                 roidb.has_masks or not step.needs_masks, "augment", step, "left out, or the roidb built with masks=True"
@@ -120,16 +121,16 @@ class Framing:
             }
         )
 
-    def _resized(self, scene: Scene, draw: float) -> Scene:
+    def _resized(self, scene: Scene, draw: float, batch_seed: int) -> Scene:
         if scene.is_sized:
-            if self._fixed_resizing is None:
+            if not self._may_fix_size:
                 steps = " or ".join(map(repr, self._transforms))
                 raise ValueError(
                     f"{steps} fixes the size, so it must say how to evaluate: define `evaluation_resizing`."
                 )
             return scene.zoomed()
         if self._square:
-            return self._square(scene, Context(0))
+            return self._square(scene, Context(0, batch_seed=batch_seed))
         width, height = scene.stretched_size
         factor = scene.zoom
         if self.scales:
@@ -164,7 +165,7 @@ class Framing:
         if self._transforms and not with_proposals and len(scene.proposals):  # tidying would work out their boxes
             scene = scene.replace(proposals=scene.proposals.select(()))
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
-        scene = self._resized(scene, scale_draw)
+        scene = self._resized(scene, scale_draw, item.batch_seed)
         if flip_draw < self.flip:
             scene = scene.flip()
         return scene.tidied() if self._transforms else scene

@@ -51,7 +51,8 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
     Args:
         roidb: from `build_roidb`.
         like: a training sampler, or its `describe()`. Its resizing, normalisation and levels are repeated; in
-            evaluation, at its largest scale.
+            evaluation, at its largest scale. If it ends in a letterbox or a stretch, `scales` is that square's side,
+            and `max_size` or `scales=None` does without it.
         train: whether to shuffle and flip, and to leave out images without labels.
         images_per_batch: over all ranks.
         scales: the shorter side, or several of which one is drawn for each image. None keeps the size.
@@ -95,7 +96,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
             train or is_in_order, "order and steps_per_epoch", (order, steps_per_epoch), "left out, unless train=True"
         )
         model = like.describe() if isinstance(like, Describes) else dict(like or {})
-        square = square_from(model.get("square")) if scales is ... and max_size is ... else None
+        square = square_from(model.get("square"), scales) if scales is not None and max_size is ... else None
         if max_size is ... and scales is not None:  # asking for the images' own size asks for no cap either
             max_size = model.get("max_size", ...)
         if scales is ...:

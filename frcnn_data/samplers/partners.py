@@ -14,6 +14,7 @@ from ..core import seeds
 from ..images.decode import Decoding
 from ..images.recent import PARTNER_STEPS, Reuse
 from ..roidb.db import RoiDB
+from ..transforms.chain import evaluation_resizing
 from ..transforms.protocol import Resizing, Transform
 from ..transforms.scene import Scene
 from .protocol import Draw
@@ -29,6 +30,8 @@ class Partners:
         self._roidb = roidb
         self._decoding = decoding
         self._zoom = math.prod(max(step.largest_zoom(), 1) for step in steps)
+        # A mosaic says how large its tiles are, also if it has ended before evaluation takes its size.
+        resizing = evaluation_resizing([step for step in steps if step.needs_partners]) or resizing
         self._shorter = max(resizing.scales, default=math.inf)
         self._longer = resizing.max_size or math.inf
         side = min(self._longer, 2 * self._shorter) * self._zoom

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, Boxes, Indices
+from ..core.arrays import Array, Boxes, Flags, Indices, Labels
 from .bridge import Bridge
 from .sample import Sample
 
 _OTHER_BOXES = ("proposals", "crowd_boxes", "ignored_boxes")
+_CLASS, _ROW, _MARK = 4, 5, 6
 _FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio", "check_each_transform")
 
 
@@ -18,32 +19,61 @@ def is_albumentations(step: object) -> bool:
     return any(kind.__module__.startswith("albumentations.") for kind in type(step).__mro__)
 
 
-def _numbered(boxes: Boxes) -> Array:
-    """A fifth column rides along with each box, so those that are dropped or repeated can be told."""
-    return np.column_stack([boxes, np.arange(len(boxes))]).astype(np.float32)
+def _tagged(boxes: Boxes, labels: Labels | int = 0) -> Array:
+    """With the columns that ride along: the class, which some transforms look at; the row; and a filter's mark."""
+    tagged = np.zeros((len(boxes), _MARK + 1), np.float32)
+    tagged[:, :4], tagged[:, _CLASS], tagged[:, _ROW] = boxes, labels, np.arange(len(boxes))
+    return tagged
 
 
-def _boxes_and_rows(numbered: Array) -> tuple[Boxes, Indices]:
-    numbered = np.asarray(numbered, np.float32)
-    numbered = numbered if len(numbered) else numbered.reshape(0, 5)
-    return numbered[:, :4], numbered[:, 4].astype(np.int64)
+def _untagged(tagged: Array) -> tuple[Boxes, Indices, Flags]:
+    """The boxes, the row that each came from, and whether a filter marked it."""
+    tagged = np.asarray(tagged, np.float32).reshape(-1, _MARK + 1)
+    return tagged[:, :4], tagged[:, _ROW].astype(np.int64), tagged[:, _MARK] > 0
+
+
+def _mark_in_place_of_dropping(processor: Any, unfiltered: Any) -> None:
+    """A filter would drop an object that still shows, which would then be background; and proposals and crowds too."""
+    passing = processor.filter
+
+    def marked(boxes: Array, shape: object) -> Array:
+        if len(boxes):
+            kept = passing(np.column_stack([boxes[:, :4], np.arange(len(boxes))]), shape)
+            boxes = boxes.copy()
+            boxes[np.setdiff1d(range(len(boxes)), kept[:, -1]), _MARK] = 1
+        return unfiltered.filter(boxes, shape)
+
+    processor.filter = marked
 
 
 def _own_copy(pipeline: Any, has_boxes: bool) -> Any:
     """The same transforms and filters, set up for our boxes, whichever format and label fields the user declared."""
-    import albumentations
+    from albumentations import BboxParams, Compose
 
     pipeline = copy.deepcopy(pipeline)
-    if not isinstance(pipeline, albumentations.Compose):
-        pipeline = albumentations.Compose([pipeline])
+    if not isinstance(pipeline, Compose):
+        pipeline = Compose([pipeline])
+    pipeline.set_deterministic(False)  # as a `ReplayCompose` has set it
+    if not has_boxes:
+        return Compose(pipeline.transforms, p=pipeline.p)
     given = pipeline.processors.get("bboxes")
     filters = {name: getattr(given.params, name) for name in _FILTERS} if given else {}
-    return albumentations.Compose(
-        pipeline.transforms,
-        bbox_params=albumentations.BboxParams("pascal_voc", clip=True, **filters) if has_boxes else None,
-        additional_targets=dict.fromkeys(_OTHER_BOXES, "bboxes") if has_boxes else None,
-        p=pipeline.p,
+    others = dict.fromkeys(_OTHER_BOXES, "bboxes")
+    own = Compose(
+        pipeline.transforms, BboxParams("pascal_voc", clip=True, **filters), additional_targets=others, p=pipeline.p
     )
+    if given:
+        _mark_in_place_of_dropping(own.processors["bboxes"], type(given)(BboxParams("pascal_voc", clip=True)))
+    return own
+
+
+def _masks_of(masks: Array, boxes: Boxes, rows: Indices) -> Array:
+    """A reflected border repeats an object. Each copy then gets only the part of the mask that is in its box."""
+    own = np.asarray(masks)[rows]
+    for at in np.flatnonzero(np.bincount(rows)[rows] > 1):
+        (left, top), (right, bottom) = np.floor(boxes[at, :2]).astype(int), np.ceil(boxes[at, 2:]).astype(int)
+        own[at, :top] = own[at, bottom:] = own[at, :, :left] = own[at, :, right:] = 0
+    return own
 
 
 class AlbumentationsStep(Bridge):
@@ -74,19 +104,19 @@ class AlbumentationsStep(Bridge):
     def transformed(self, sample: Sample, seed: int, has_boxes: bool) -> Sample:
         targets = {"image": sample.image}
         if has_boxes:
-            targets["bboxes"] = _numbered(sample.gt_boxes)
-            targets |= {name: _numbered(getattr(sample, name)) for name in _OTHER_BOXES}
+            targets["bboxes"] = _tagged(sample.gt_boxes, sample.gt_labels)
+            targets |= {name: _tagged(getattr(sample, name)) for name in _OTHER_BOXES}
         if sample.gt_masks is not None and len(sample.gt_masks):
             targets["masks"] = sample.gt_masks.view(np.uint8)
         result = self._run(targets, seed, has_boxes)
         sample.image = result["image"]
         if has_boxes:
-            sample.gt_boxes, rows = _boxes_and_rows(result["bboxes"])
-            sample.gt_labels = sample.gt_labels[rows]
+            boxes, rows, is_marked = _untagged(result["bboxes"])
+            sample.gt_boxes, sample.gt_labels = boxes[~is_marked], sample.gt_labels[rows[~is_marked]]
             if "masks" in targets:
-                sample.gt_masks = np.asarray(result["masks"])[rows]
-            sample.proposals, rows = _boxes_and_rows(result["proposals"])
+                sample.gt_masks = _masks_of(result["masks"], boxes, rows)[~is_marked]
+            sample.ignored_boxes = np.concatenate([_untagged(result["ignored_boxes"])[0], boxes[is_marked]])
+            sample.crowd_boxes = _untagged(result["crowd_boxes"])[0]
+            sample.proposals, rows, _ = _untagged(result["proposals"])
             sample.proposal_index = sample.proposal_index[rows]
-            sample.crowd_boxes, _ = _boxes_and_rows(result["crowd_boxes"])
-            sample.ignored_boxes, _ = _boxes_and_rows(result["ignored_boxes"])
         return sample

@@ -67,6 +67,10 @@ class Maybe(_Sometimes):
     def __call__(self, scene: Scene, context: Context) -> Scene:
         return context.run(self._transforms, scene) if context.uniform() < self.probability else scene
 
+    def evaluation_resizing(self, before: Resizing | None) -> Resizing | None:
+        """As most images are."""
+        return super().evaluation_resizing(before) if self.probability >= 0.5 else before
+
 
 @dataclass(frozen=True)
 class During(_Sometimes):
@@ -92,10 +96,14 @@ class During(_Sometimes):
         is_on = self.start <= context.epoch and (self.stop is None or context.epoch < self.stop)
         return context.run(self._transforms, scene) if is_on else scene
 
+    def evaluation_resizing(self, before: Resizing | None) -> Resizing | None:
+        """As the last epochs are."""
+        return super().evaluation_resizing(before) if self.stop is None else before
+
 
 @dataclass(frozen=True)
 class OneOf(Compound):
-    """Run one of some choices, drawn for each image. If they fix different sizes, `like=` follows the last.
+    """Run one of some choices, drawn for each image. `like=` follows the likeliest, or the first.
 
     Args:
         steps: the choices. Each is a step or a list of them; an empty list does nothing.
@@ -124,3 +132,6 @@ class OneOf(Compound):
     def __call__(self, scene: Scene, context: Context) -> Scene:
         ends = list(accumulate(self.weights or [1] * len(self._choices)))
         return context.run(self._choices[bisect(ends, context.uniform(0, ends[-1]))], scene)
+
+    def evaluation_resizing(self, before: Resizing | None) -> Resizing | None:
+        return evaluation_resizing(self._choices[int(np.argmax(self.weights or [1]))], before)

@@ -1,7 +1,7 @@
 """`Transform`, the one protocol of every step, and the `Context` that a step is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ _RNG, _MANY, _PARTNER = -1, -3, -4  # streams of a context's seed; those from 0 
 class Context:
     """What a step may know besides its scene. Draw only from here, so that the batch can be reproduced.
 
-    A sampler makes it. To try a step alone, make one with any `seed`, and with `partners`, an iterator of scenes,
+    A sampler makes it. To try a step alone, make one with any `seed`, and with `partners`, some scenes,
     if the step needs those.
 
     Attributes:
@@ -35,14 +35,14 @@ class Context:
         epoch: int = 0,
         *,
         batch_seed: int = 0,
-        partners: Iterator[Scene] | None = None,
+        partners: Iterable[Scene] | None = None,
         class_count: int = 0,
         with_masks: bool = False,
         drawn: int = 0,
     ) -> None:
         self._seed = seed
         self._batch_seed = batch_seed
-        self._partners = partners
+        self._partners = None if partners is None else iter(partners)
         self._drawn = drawn
         self._before: tuple[Transform, ...] = ()  # the steps that a partner must have been through
         self.epoch = epoch

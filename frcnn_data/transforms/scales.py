@@ -1,6 +1,6 @@
 """Steps that choose how large a picture is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Scale(Transform):
         return scene.resize(np.floor(size * width / shorter + 1e-9), np.floor(size * height / shorter + 1e-9)).sized()
 
     def evaluation_resizing(self, before: Resizing | None) -> Resizing:
+        if before and before.square:  # it is still a square
+            return replace(before.square, size=self.size).evaluation_resizing(None)  # type: ignore[type-var,return-value]
         return Resizing((self.size,), None)
 
 

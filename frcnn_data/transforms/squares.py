@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any
+
+import numpy as np
 
 from ..core.errors import require, require_choice, require_int, several
 from .protocol import Context, Resizing, Transform
@@ -13,6 +16,7 @@ Sides = int | Sequence[int]
 
 def checked_sides(size: Sides, key: str = "size") -> Sides:
     """A list becomes a tuple, so that equal settings are equal."""
+    size = size.tolist() if isinstance(size, np.ndarray) else size
     sides = tuple(require_int(key, side) for side in several(size))
     require(sides, key, size, "a side, or a list of them")
     return sides if isinstance(size, Sequence) else sides[0]
@@ -53,7 +57,7 @@ class Letterbox(Transform):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", checked_sides(self.size))
-        colour_of(self.fill)
+        object.__setattr__(self, "fill", colour_of(self.fill))  # plain numbers, which `describe()` can hold
 
     def __call__(self, scene: Scene, context: Context) -> Scene:
         side = _side_of(self.size, context)
@@ -92,10 +96,11 @@ class Stretch(Transform):
         return Resizing((side,), None, Stretch(side))
 
 
-def square_from(description: Mapping[str, Any] | None) -> Transform | None:
-    """The step that a sampler's `describe()` gives as `square`."""
+def square_from(description: Mapping[str, Any] | None, size: Sides | EllipsisType) -> Transform | None:
+    """The step that a sampler's `describe()` gives as `square`, perhaps at another `size`."""
     if description is None:
         return None
     kinds = {"Letterbox": Letterbox, "Stretch": Stretch}
     require_choice("like's square", description.get("type"), kinds)
-    return kinds[description["type"]](**{key: value for key, value in description.items() if key != "type"})
+    settings = {key: value for key, value in description.items() if key != "type"}
+    return kinds[description["type"]](**settings if size is ... else settings | {"size": checked_sides(size, "scales")})

@@ -16,6 +16,7 @@ PIPELINE = "A.Compose([A.Affine(rotate=(-30, 30), p=1), A.OneOf([A.GaussNoise(),
     "pipeline",
     [
         A.VerticalFlip(p=1),
+        A.ReplayCompose([A.VerticalFlip(p=1)]),
         A.Compose([A.VerticalFlip(p=1)]),
         A.Compose([A.VerticalFlip(p=1)], A.BboxParams("coco", label_fields=["category", "area"])),
         A.Compose([A.Compose([A.VerticalFlip(p=1)])], A.BboxParams("yolo"), A.KeypointParams("xy"), seed=1),
@@ -29,11 +30,14 @@ def test_everything_follows_whatever_format_was_declared(shapes, pipeline):
         torch.testing.assert_close(getattr(found, name), getattr(expected, name), atol=1e-3, rtol=0)
 
 
-def test_its_filters_drop_an_object_with_its_mask_and_a_proposal_with_its_score(build):
+def test_its_filters_ignore_an_object_and_leave_proposals_alone(build):
     square = {"segmentation": [[10, 60, 30, 60, 30, 80, 10, 80]], "bbox": [10, 60, 20, 20]}
-    roidb = build(coco_of([40, 0, 40, 20], square), {1: ([[40, 0, 80, 20], [0, 0, 9, 9]], [2, 1])}, masks=True)
+    roidb = build(coco_of([40, 0, 40, 20], square), {1: ([[60, 0, 80, 20], [40, 0, 80, 20]], [2, 1])}, masks=True)
     pipeline = A.Compose([A.Crop(0, 0, 50, 100)], A.BboxParams("coco", min_visibility=0.5))
-    batch = unresized(roidb, augment=pipeline, targets=fd.InstanceMasks())
+    ignored = []
+    steps = [pipeline, lambda sample, rng: ignored.append(sample.ignored_boxes)]
+    batch = unresized(roidb, augment=steps, targets=fd.InstanceMasks())
+    np.testing.assert_allclose(ignored[0], [[40, 0, 50, 20]], atol=1e-3)
     np.testing.assert_allclose(batch.gt_boxes[0], [[10, 60, 30, 80]], atol=1e-3)
     assert batch.gt_masks[0].sum(dim=(1, 2)).tolist() == [400]
     assert (batch.proposal_index.tolist(), batch.scores.tolist()) == ([1], [1])
@@ -88,3 +92,18 @@ def test_it_works_on_labelled_images_and_must_leave_them_uint8(shapes):
     assert np.array_equal(image[0], NOISE[..., 0].T)
     with pytest.raises(ValueError, match="uint8.*normalised later"):
         unresized(shapes, augment=A.Compose([A.Normalize()]))
+
+
+def test_each_reflection_of_an_object_has_its_own_mask(build):
+    roidb = build(coco_of({"segmentation": [[10, 40, 30, 40, 30, 60, 10, 60]], "bbox": [10, 40, 20, 20]}), masks=True)
+    batch = unresized(roidb, augment=A.PadIfNeeded(100, 180, border_mode=2), targets=fd.InstanceMasks())
+    assert batch.gt_masks[0].sum(dim=(1, 2)).tolist() == [400, 400]
+
+
+def test_a_transform_that_looks_at_classes_sees_ours(shapes):
+    holes = A.ConstrainedCoarseDropout(p=1, bbox_labels=[3], fill=99)
+    batch = unresized(shapes, augment=holes)
+    rows, columns = (batch.images[0, 0] == 99).nonzero().T
+    x1, y1, x2, y2 = batch.gt_boxes[0][2]
+    assert x1 <= columns.float().mean() <= x2
+    assert y1 <= rows.float().mean() <= y2

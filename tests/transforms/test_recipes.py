@@ -163,9 +163,26 @@ def test_validation_has_the_recipes_geometry_and_predictions_go_back_through_it(
         assert (back & mask).sum() / (back | mask).sum() > 0.85
 
 
-def test_scales_given_beside_like_replace_the_square(flat):
-    train = fd.ImageSampler(flat, train=True, augment=fd.YoloRecipe(96))
-    assert batches(fd.ImageSampler(flat, like=train, scales=20))[0].images.shape[2:] == (20, 20)
+@pytest.mark.parametrize(
+    ("augment", "settings", "size"),
+    [
+        (fd.YoloRecipe(96), {"scales": 192}, (192, 192)),
+        (fd.RtDetrRecipe(96, sizes=np.arange(8, 33, 8)), {"scales": 128}, (128, 128)),
+        (fd.Mosaic(96, fill=np.array([1, 2, 3])), {"max_size": 50}, (25, 50)),
+        (fd.YoloRecipe(96), {"scales": None}, (20, 40)),
+        (fd.During(fd.Mosaic(96), stop=1), {}, (30, 60)),
+        ([fd.During(fd.Stretch(64), start=1), fd.During(fd.Stretch(32), stop=1)], {}, (64, 64)),
+        (fd.Maybe(0.1, fd.Stretch(96)), {}, (30, 60)),
+        (fd.OneOf([fd.Stretch(8), fd.Stretch(16), []], [1, 3, 2]), {}, (16, 16)),
+        ([fd.Stretch(8), fd.Scale(50)], {}, (50, 50)),
+    ],
+)
+def test_validation_follows_what_the_last_epochs_mostly_see_at_any_size(tmp_path, augment, settings, size):
+    wide = write_flat_images(tmp_path, 2, (40, 20))
+    train = fd.ImageSampler(wide, train=True, scales=30, augment=augment)
+    batches(train)
+    val = fd.ImageSampler(wide, like=train, **settings)
+    assert batches(val)[0].images.shape[2:] == batches(fd.ImageSampler(wide, like=val))[0].images.shape[2:] == size
 
 
 def test_a_state_knows_a_recipes_settings_and_the_recipe_pickles(flat):
@@ -174,7 +191,7 @@ def test_a_state_knows_a_recipes_settings_and_the_recipe_pickles(flat):
 
     state = fd.Loader(sampler(epochs=20)).state_dict()
     fd.Loader(pickle.loads(pickle.dumps(sampler(epochs=20)))).load_state_dict(state)
-    with pytest.raises(ValueError, match="augment"):
+    with pytest.raises(ValueError, match="augment was .*'epochs': 20.* is now .*'epochs': 30"):
         fd.Loader(sampler(epochs=30)).load_state_dict(state)
 
 
