@@ -101,6 +101,15 @@ def open_regular(path: str) -> BinaryIO:
     return os.fdopen(_open_descriptor(path)[0], "rb")
 
 
+def _seek_and_read(descriptor: int, size: int, start: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+def _read_at(descriptor: int, size: int, start: int) -> bytes:
+    return getattr(os, "pread", _seek_and_read)(descriptor, size, start) if start else os.read(descriptor, size)
+
+
 def read_with_status(path: str, *, part: range | None = None, limit: int | None = None) -> tuple[bytes, os.stat_result]:
     """A regular file's bytes, or as much of `part` as it has. A file of over `limit` bytes raises OSError.
 
@@ -111,10 +120,9 @@ def read_with_status(path: str, *, part: range | None = None, limit: int | None 
         if limit is not None and status.st_size > limit:
             raise OSError(errno.EFBIG, f"It is past the limit of {limit:,} bytes")
         size = status.st_size if part is None else max(min(status.st_size, part.stop) - part.start, 0)
-        if size and part and part.start:
-            os.lseek(descriptor, part.start, os.SEEK_SET)
-        data = os.read(descriptor, size)
-        while len(data) < size and (more := os.read(descriptor, size - len(data))):
+        start = part.start if part and size else 0
+        data = _read_at(descriptor, size, start)
+        while len(data) < size and (more := _read_at(descriptor, size - len(data), start + len(data))):
             data += more
         return data, status
     except MemoryError:

@@ -24,7 +24,7 @@ from ..core.work import progress, thread_map
 from ..images.decode import Decoding
 from ..images.header import parse_header, read_image_file
 from ..images.image import ImageFile, OpenedFile, opened_ahead
-from ..sources.local import Local
+from ..sources.local import LOCAL
 from ..sources.source import Content, Source, Status
 from ..sources.watch import SourceWatch
 from .table import Entry, ProposalSource, convert
@@ -71,7 +71,7 @@ def _claim(folder: Path, method_name: str) -> None:
     with locked(folder / "lock"):
         if not (folder / _METHOD).exists():
             write_atomically(folder / _METHOD, msgspec.json.encode(_Origin(FORMAT, method_name)))
-    if (before := _origin(str(folder), Local()).method) != method_name:
+    if (before := _origin(str(folder), LOCAL).method) != method_name:
         raise DataError(f"{folder} holds proposals from {before!r}, not {method_name!r}. Choose another folder.")
 
 

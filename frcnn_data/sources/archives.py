@@ -16,7 +16,7 @@ from ..core.files import is_url, unreadable
 from ..core.watch import Watch, digest_of
 from .index import REVISION, Extent, Index, Part, write_index
 from .listing import Listing
-from .local import Local
+from .local import LOCAL
 from .members import PLAIN, ZIP_DEFLATED, unpacking_limit
 from .patterns import expand
 from .source import Content, Found, Source, Status, Tree
@@ -79,7 +79,7 @@ class Archives:
         self._listing: Listing | None = None
 
     def _source_of(self, path: str) -> Source:
-        return self._remote(path) if is_url(path) else Local()
+        return self._remote(path) if is_url(path) else LOCAL
 
     def _parts(self) -> list[Part]:
         try:
@@ -143,7 +143,7 @@ class Archives:
 
     def _bytes_at(self, index: Index, part: Part, start: int, count: int) -> bytes:
         if part.copy:
-            return Local().read(str(index.folder / part.copy), part=range(start, start + count)).data
+            return LOCAL.read(str(index.folder / part.copy), part=range(start, start + count)).data
         try:
             data, status = self._source_of(part.path).read(part.path, part=range(start, start + count))
         except OSError:

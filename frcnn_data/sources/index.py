@@ -3,6 +3,7 @@
 import io
 import os
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -184,6 +185,7 @@ class Index:
         if not is_whole:
             raise DamagedStore(f"{version.parent} is damaged. Delete it, and it is built again.")
         self.parts = meta.parts
+        self._sorted = self._hashes.astype(np.uint64, copy=False).data  # NumPy's own search would drop the GIL
 
     def names(self) -> list[str]:
         """Sorted. One that several archives hold is repeated."""
@@ -192,9 +194,9 @@ class Index:
     def extents(self, name: str) -> list[Extent]:
         """One for each archive that holds it."""
         wanted = _hash(name)
-        row = int(self._hashes.searchsorted(np.uint64(wanted)))
+        row = bisect_left(self._sorted, wanted)
         found = []
-        while row < len(self._hashes) and self._hashes.item(row) == wanted:
+        while row < len(self._sorted) and self._sorted[row] == wanted:
             part, *rest = self._rows.item(row)
             found.append(Extent(self.parts[part], *rest))
             row += 1

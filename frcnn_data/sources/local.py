@@ -24,3 +24,6 @@ class Local:
 
     def statuses(self, paths: Sequence[str]) -> list[Status | None]:
         return list(map(_status, paths))
+
+
+LOCAL = Local()

@@ -14,7 +14,7 @@ from ..core.arrays import Indices
 from ..core.errors import SourceError
 from ..core.files import is_url
 from .archives import Archives
-from .local import Local
+from .local import LOCAL
 from .remote import AT_ONCE, Bucket, Web
 from .source import Content, Status, Tree
 
@@ -22,7 +22,6 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", "
 ARCHIVE_ADVICE = f"An archive's name must end with one of {', '.join(_ARCHIVE_SUFFIXES)}"
 _ARCHIVE_END = re.compile(rf"(?:{'|'.join(map(re.escape, _ARCHIVE_SUFFIXES))})(?=[/\\]|$)", re.IGNORECASE)
 _WITNESSES = 8
-_LOCAL = Local()
 
 
 class ImageSet(NamedTuple):
@@ -104,7 +103,7 @@ class Sources:
         return self._remote(path) if is_url(path) else None
 
     def read(self, path: str, limit: int | None = None, part: range | None = None) -> Content:
-        return (self.tree_of(path) or _LOCAL).read(path, limit, part)
+        return (self.tree_of(path) or LOCAL).read(path, limit, part)
 
     def statuses(self, paths: Sequence[str]) -> list[Status | None]:
         rows_of: dict[Tree | None, list[int]] = {}
@@ -112,7 +111,7 @@ class Sources:
             rows_of.setdefault(self.tree_of(path), []).append(row)
         statuses: list[Status | None] = [None] * len(paths)
         for tree, rows in rows_of.items():
-            for row, status in zip(rows, (tree or _LOCAL).statuses([paths[row] for row in rows]), strict=True):
+            for row, status in zip(rows, (tree or LOCAL).statuses([paths[row] for row in rows]), strict=True):
                 statuses[row] = status
         return statuses
 

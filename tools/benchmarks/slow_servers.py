@@ -11,6 +11,7 @@ from pathlib import Path
 
 DELAY = 0.03
 KEYS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark", "AWS_REGION": "us-east-1"}
+KEYS |= {"AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def _serve_files(client, folder):
