@@ -34,6 +34,7 @@ _MARKER, _LEDGER, _LOCK = "FRCNN_PIXELS", "ledger", "lock"
 _DECODERS = ("simplejpeg", "opencv-python-headless", "opencv-python", "pillow", "imagecodecs", "tifffile", "pi-heif")
 _BLOCK = 4096  # bytes; the ledger is one byte longer for each that is in use
 _LEAST_FREE = 1 << 30  # bytes that are left for others, or a twentieth of a smaller disk
+_MOST_MAPS = 200  # of pictures that are still in use, as a mosaic's partners are. Each holds a descriptor.
 _ANY = 0  # stands for the reduction of a picture that is never reduced
 _FIELDS = struct.Struct("<16s8I")  # the stamp's hash, then `_Header`'s other fields
 _START = 64  # of the pixels. The checksum of everything else is just before them.
@@ -125,6 +126,7 @@ class CacheFolder:
             [time.time(), *(other._started for other in list(_in_use) if other._folder == self._folder)]
         )
         _in_use.add(self)
+        self._maps: WeakSet[mmap.mmap] = WeakSet()
         self._verified: set[int] = set()
         self._is_writing = True
         self._lacks_room = self._has_swept = False
@@ -187,6 +189,10 @@ class CacheFolder:
         pixels = np.frombuffer(data, np.uint8, offset=_START).reshape(
             header.kept_height, header.kept_width, header.channels
         )
+        if len(self._maps) < _MOST_MAPS:
+            self._maps.add(data)
+        else:
+            pixels = pixels.copy()
         return Picture(pixels, header.reduction, header.x_shift, header.y_shift)
 
     def size_of(self, key: str, stamp: Callable[[], str]) -> tuple[int, int] | None:
@@ -194,17 +200,17 @@ class CacheFolder:
         found = self._current(key, (*reversed(REDUCTIONS), _ANY), stamp)
         return found and (found[0].width, found[0].height)
 
-    def save(self, key: str, reduction: int | None, stamp: str, size: tuple[int, int], picture: Picture) -> None:
-        """Keep `picture` if there is room. `reduction` is the one that was asked for, or None if any gives this."""
+    def save(self, key: str, reduction: int | None, stamp: str, size: tuple[int, int], picture: Picture) -> bool:
+        """Keep `picture`, and say if there was room. `reduction` is what was asked for, or None if any gives this."""
         if not self._is_writing:
-            return
+            return False
         name = f"{key}-{reduction or _ANY}"
         pixels = np.ascontiguousarray(picture.pixels).reshape(-1).data
         fields = _FIELDS.pack(_stamp_hash(stamp), *size, *picture.pixels.shape, *picture[1:])
         partial = f"{self._folder}{uuid.uuid4().hex}{_PARTIAL}"
         try:
             if not self._reserve(_blocks(_START + len(pixels)) - self._blocks_of(name)):
-                return
+                return False
             header = fields.ljust(_CHECKSUM.start, b"\0") + _checksum(name, fields, pixels)
             with open(partial, "wb") as file:  # through a map, a full disk would be a bus error
                 file.write(header)
@@ -214,6 +220,8 @@ class CacheFolder:
             with suppress(OSError):
                 os.unlink(partial)
             self._stop_writing(error.strerror or str(error))
+            return False
+        return True
 
     def _stop_writing(self, cause: str) -> None:
         if self._is_writing:

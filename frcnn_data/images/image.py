@@ -101,7 +101,8 @@ def _picture_of(file: Wanted, shrink: float, open_file: Callable[[], OpenedFile]
     if not opened.content.status.stamp and (picture := cache.load(key, reduction, lambda: stamp)):
         return picture
     picture = opened.decode(shrink)
-    cache.save(key, reduction if opened.header.format == "JPEG" else None, stamp, opened.size, picture)
+    if cache.save(key, reduction if opened.header.format == "JPEG" else None, stamp, opened.size, picture):
+        step.supply.remember_stamp(file.path, opened.content.status.stamp)
     return picture
 
 

@@ -86,10 +86,12 @@ class Supply:
         return self._read(file.source, file.path)
 
     def _read(self, source: Source, path: str) -> Content:
-        content = self.ahead.timed(partial(source.read, path, MAX_FILE_BYTES))
-        if self.cache and is_url(path):
-            self._stamps[hash(path)] = content.status.stamp
-        return content
+        return self.ahead.timed(partial(source.read, path, MAX_FILE_BYTES))
+
+    def remember_stamp(self, path: str, stamp: str) -> None:
+        """Of a file that is slow to ask after, for the rest of the run."""
+        if is_url(path) or self.ahead.is_slow:
+            self._stamps[hash(path)] = stamp
 
     def _ask_stamp(self, source: Source, path: str) -> str:
         if (stamp := self._stamps.get(hash(path))) is None:
@@ -97,8 +99,7 @@ class Supply:
             (status,) = source.statuses([path])
             self.ahead.note(perf_counter() - started, 0)
             stamp = status.stamp if status else "absent"
-            if is_url(path) or self.ahead.is_slow:
-                self._stamps[hash(path)] = stamp
+            self.remember_stamp(path, stamp)
         return stamp
 
     def read(self, source: Source, path: str, step: "Step") -> Content:

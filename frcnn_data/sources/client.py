@@ -7,10 +7,16 @@ import errno
 import os
 import re
 import time
+from array import array
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+import numpy as np
+import xxhash
+
+from ..core.arrays import Indices
 from ..core.errors import SourceError
 from ..core.retry import PassingError, patiently
 from .source import Content, Status
@@ -24,7 +30,7 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS, _READ_SECONDS = 5, 15
 _COARSE_SECONDS = 2  # a server without ETags dates a file to the second
 _LISTED_AT_ONCE = 1000
-_STATUS_CODE = re.compile(r"status code: (\d{3})|\b(\d{3}) [A-Z][a-z]+ ?[A-Z:]")
+_STATUS_CODE = re.compile(r"status code: (\d{3})")
 _first_process: int | None = None
 
 
@@ -32,18 +38,38 @@ class NoRanges(OSError):
     """The server sends only whole files."""
 
 
-def _status_of(meta: "ObjectMeta") -> Status:
+class Listed(NamedTuple):
+    """A folder's objects in the order of their names. It is compact, since there may be millions."""
+
+    names: list[str]
+    sizes: Indices
+    versions: Indices
+
+    def status(self, row: int) -> Status:
+        return _status(self.sizes.item(row), self.versions.item(row))
+
+
+def _version_of(meta: "ObjectMeta") -> int:
+    """A hash that changes with the object; or 0, if the server tells too little."""
     if meta["e_tag"]:
-        return Status(meta["size"], f"{meta['size']} {meta['e_tag'].strip(chr(34))}")
-    changed = meta["last_modified"].timestamp()
-    is_telling = changed > 0 and abs(time.time() - changed) > _COARSE_SECONDS
-    return Status(meta["size"], f"{meta['size']} {changed}" if is_telling else "")
+        return xxhash.xxh3_64_intdigest(meta["e_tag"].strip('"').encode()) >> 1
+    changed = int(meta["last_modified"].timestamp())
+    return changed if abs(time.time() - changed) > _COARSE_SECONDS else 0
+
+
+def _status(size: int, version: int) -> Status:
+    return Status(size, f"{size} {version}" if version else "")
+
+
+def _status_of(meta: "ObjectMeta") -> Status:
+    return _status(meta["size"], _version_of(meta))
 
 
 def _plain_error(error: Exception, url: str) -> Exception:
     """What one of the client's errors means, in our own words."""
-    kind, text = type(error).__name__, str(error)
-    code = int(next(filter(None, found.groups()))) if (found := _STATUS_CODE.search(text)) else None
+    kind = type(error).__name__
+    text = re.sub(r"\S+://\S+", "", str(error))  # without addresses, since a name may hold any word
+    code = int(found[1]) if (found := _STATUS_CODE.search(text)) else None
     if "NoSuchBucket" in text or "ContainerNotFound" in text:
         return SourceError(f"{url} cannot be read: there is no such bucket.")
     if isinstance(error, FileNotFoundError) or code in (404, 410):
@@ -139,12 +165,17 @@ class Client:
     def has_any(self, folder: str) -> bool:
         return self._request(folder, lambda store, key: any(store.list(key or None, chunk_size=1)))
 
-    def list(self, folder: str) -> list[tuple[str, Status]]:
+    def list(self, folder: str) -> Listed:
         """Every object under `folder`, by its path from there."""
 
-        def send(store: "ObjectStore", key: str) -> list[tuple[str, Status]]:
+        def send(store: "ObjectStore", key: str) -> Listed:
             start = len(key) + bool(key)
-            pages = store.list(key or None, chunk_size=_LISTED_AT_ONCE)
-            return [(meta["path"][start:], _status_of(meta)) for page in pages for meta in page]
+            names, sizes, versions = [], array("q"), array("q")
+            for meta in chain.from_iterable(store.list(key or None, chunk_size=_LISTED_AT_ONCE)):
+                names.append(meta["path"][start:])
+                sizes.append(meta["size"])
+                versions.append(_version_of(meta))
+            order = np.array(names, object).argsort(kind="stable")  # a server sorts by bytes, if at all
+            return Listed(sorted(names), np.asarray(sizes)[order], np.asarray(versions)[order])
 
         return self._request(folder.rstrip("/"), send)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..core.files import common_folder
 from ..core.work import progress, thread_map
-from .client import Client, NoRanges
+from .client import Client, Listed, NoRanges
 from .listing import Listing
 from .source import Content, Found, Status
 
@@ -64,17 +64,17 @@ class Bucket(Web):
 
     def __init__(self, top: str) -> None:
         super().__init__(top)
-        self._listings: list[tuple[Listing, list[Status]]] = []
+        self._listings: list[tuple[Listing, Listed]] = []
         self._listing = threading.Lock()
 
-    def _known(self, path: str) -> tuple[Listing, list[Status]] | None:
+    def _known(self, path: str) -> tuple[Listing, Listed] | None:
         return next((known for known in self._listings if known[0].holds(path)), None)
 
-    def _listed(self, folder: str) -> tuple[Listing, list[Status]]:
+    def _listed(self, folder: str) -> tuple[Listing, Listed]:
         with self._listing:
             if (known := self._known(folder)) is None:
-                objects = sorted(self.client.list(folder))
-                known = Listing(folder, [name for name, _ in objects]), [status for _, status in objects]
+                listed = self.client.list(folder)
+                known = Listing(folder, listed.names), listed
                 self._listings.append(known)
         return known
 
@@ -87,9 +87,9 @@ class Bucket(Web):
         return [asked[path] if path in asked else self._listed_status(path) for path in paths]
 
     def _listed_status(self, path: str) -> Status | None:
-        listing, statuses = self._listed(path)
+        listing, listed = self._listed(path)
         row = listing.row(path)
-        return None if row is None else statuses[row]
+        return None if row is None else listed.status(row)
 
     def files(self, folder: str) -> list[str]:
         return self._listed(folder)[0].files(folder)

@@ -16,6 +16,7 @@ from .source import Content, Found, Tree
 from .sources import Sources
 
 Result = TypeVar("Result")
+_NAMES_AT_ONCE = 20_000
 
 
 def _is_hidden(name: str) -> bool:
@@ -106,8 +107,15 @@ class SourceWatch(Watch):
         folder, names = os.fsdecode(dependency.path), unpack_names(dependency.names)
         if dependency.kind != "presence":
             return _listing(tree, folder, names, is_flat=dependency.kind == "files")
-        statuses = self.sources.statuses([joined(folder, name) for name in names])
-        return [name for name, status in zip(names, statuses, strict=True) if status is None]
+        if len(names) > _NAMES_AT_ONCE and self.can_list(folder):  # one listing, and not one for each chunk
+            within = common_folder([joined(folder, min(names)), joined(folder, max(names))])
+            tree.files(within if within.startswith(folder) else folder)
+        absent = []
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            chunk = names[start : start + _NAMES_AT_ONCE]
+            statuses = self.sources.statuses([joined(folder, name) for name in chunk])
+            absent += [name for name, status in zip(chunk, statuses, strict=True) if status is None]
+        return absent
 
     def _record(self, dependency: Dependency) -> list[str]:
         folder = os.fsdecode(dependency.path)

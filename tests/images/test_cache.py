@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from support import (
     NOISE,
@@ -40,7 +41,7 @@ def decodes(monkeypatch):
 def write_photos(folder, count=12):
     """JPEGs of 131 x 99 in every EXIF orientation, and every fourth a PNG."""
     for number in range(count):
-        pixels = np.pad(NOISE, [(0, 3), (0, 3), (0, 0)]) + np.uint8(number)
+        pixels = np.pad(NOISE, [(0, 3), (0, 3), (0, 0)]) + np.uint8(number % 256)
         data = encoded(pixels, "PNG" if number % 4 == 3 else "JPEG", exif=turned(number % 8 + 1))
         write(folder / f"images/{'ab'[number % 2]}/{number}.jpg", data)
     listed = coco_listing([f"{'ab'[number % 2]}/{number}.jpg" for number in range(count)], (0, 0))
@@ -260,3 +261,11 @@ def test_validation_does_not_take_trainings_pictures_for_unused(tmp_path, decode
         time.sleep(0.05)
         list(val)
     assert sum("train/images" in name for name in decodes) == 20
+
+
+def test_a_large_batch_of_mosaics_holds_few_descriptors(tmp_path, cache):
+    sampler = fd.ImageSampler(write_photos(tmp_path, 500), train=True, images_per_batch=64, augment=fd.Mosaic(8))
+    expected = list(map(contents, batches(sampler, cache=cache)))
+    before, loader = psutil.Process().num_fds(), fd.Loader(sampler, workers=0, cache=cache)
+    assert list(map(contents, loader)) == expected
+    assert psutil.Process().num_fds() - before <= 200

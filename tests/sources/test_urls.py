@@ -200,6 +200,17 @@ def test_a_lasting_failure_is_an_error_at_its_own_step_and_is_never_replaced(web
     assert list(map(contents, [*seen, *loader])) == list(map(contents, expected))
 
 
+@pytest.mark.parametrize(
+    "name", ["404 Not Found.png", "NoSuchBucket.png", "Content-Length.png", "status code: 404.png"]
+)
+def test_a_name_cannot_make_an_outage_look_like_something_else(web, tmp_path, name):
+    blank(tmp_path / "odd" / name)
+    roidb = fd.build_roidb(coco_listing([name]), f"{web.url}/odd", out=tmp_path / "store")
+    web.fault = lambda name: "hang up"
+    with pytest.raises(fd.SourceError, match="the connection fails"):
+        pixels_of(roidb)
+
+
 def test_a_missing_object_is_an_unreadable_image(served, tmp_path):
     (tmp_path / "images/7.png").unlink()
     with pytest.raises(fd.ImageError, match="http.*/7.png cannot be read: No such object"):

@@ -1,6 +1,7 @@
 """Servers on loopback that add a delay to each request: a web server, and a relay in front of MinIO."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 DELAY = 0.03
+OBJECTS = 1_000_000
 KEYS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark", "AWS_REGION": "us-east-1"}
 KEYS |= {"AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -34,6 +36,26 @@ def _serve_files(client, folder):
             client.sendall(head.encode(), socket.MSG_MORE if method == "GET" else 0)
             while method == "GET" and start < stop:
                 start += os.sendfile(client.fileno(), file.fileno(), start, stop - start)
+
+
+def _serve_bucket(client, photo):
+    """A bucket of a million objects that are all one photo. It is not slow, and serves only to measure memory."""
+    requests, picture = client.makefile("rb"), Path(photo).read_bytes()
+    while line := requests.readline():
+        method, path, _ = line.decode().split()
+        list(iter(requests.readline, b"\r\n"))
+        body = picture
+        if "list-type" in path:
+            start = int(found[1]) if (found := re.search(r"continuation-token=(\d+)", path)) else 0
+            about = f"<LastModified>2020-01-01T00:00:00Z</LastModified><Size>{len(picture)}</Size>"
+            rows = (f"<Key>images/{n:012d}.jpg</Key><ETag>{n:032x}</ETag>{about}" for n in range(start, start + 1000))
+            rest = f"<NextContinuationToken>{start + 1000}</NextContinuationToken>" if start + 1000 < OBJECTS else ""
+            contents = "".join(f"<Contents>{row}</Contents>" for row in rows)
+            body = f"<ListBucketResult>{contents}{rest}</ListBucketResult>".encode()
+        head = (
+            f"HTTP/1.1 200 OK\r\nETag: 1\r\nLast-Modified: Wed, 01 Jan 2020 00:00:00 GMT\r\nContent-Length: {len(body)}"
+        )
+        client.sendall(f"{head}\r\n\r\n".encode() + body * (method == "GET"))
 
 
 def _pass_replies(server, client):
@@ -73,7 +95,7 @@ def _running(command, **options):
 
 @contextmanager
 def slow(kind, target):
-    """The URL of a slow server: of the "files" in a folder, or a "relay" to a port."""
+    """The URL of a slow server: of the "files" in a folder, a "relay" to a port, or a "bucket" of a photo."""
     with _running([sys.executable, __file__, kind, str(target)]) as process:
         yield f"http://127.0.0.1:{process.stdout.readline().strip()}"
 
@@ -95,6 +117,6 @@ def minio(folder):
 if __name__ == "__main__":
     listener = socket.create_server(("127.0.0.1", 0), backlog=512)
     print(listener.getsockname()[1], flush=True)
-    serve = {"files": _serve_files, "relay": _relay}[sys.argv[1]]
+    serve = {"files": _serve_files, "relay": _relay, "bucket": _serve_bucket}[sys.argv[1]]
     while True:
         threading.Thread(target=_handle, args=(serve, listener.accept()[0], sys.argv[2]), daemon=True).start()

@@ -1,6 +1,7 @@
 """Images a second from archives, from slow servers and from the pixel cache; and what those cost in memory."""
 
 import glob
+import json
 import os
 import shutil
 import tarfile
@@ -56,7 +57,7 @@ def _archives(photos):
 def archives():
     top = _archives(photos := proposed(distinct_photos()))
     for name in ("stored.zip", "deflated.zip", "shards/*.tar"):
-        race(name, elsewhere, [folder], rounds=5, photos=photos, images=top / name)
+        race(name, elsewhere, [folder], rounds=3, photos=photos, images=top / name)
 
 
 def _resized(data):
@@ -101,6 +102,7 @@ def litdata(chunks, **_):
     import litdata
     import torch
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
     torch.set_num_threads(1)
     options = {key.lower(): os.environ[key] for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     options["endpoint_url"] = os.environ["AWS_ENDPOINT_URL"]
@@ -114,7 +116,7 @@ def http():
     top = _archives(photos := proposed(distinct_photos()))
     with slow_servers.slow("files", top) as url:
         shards = f"{url}/shards/{{0..{SHARDS - 1}}}.tar"
-        race("HTTP", elsewhere, [folder], [webdataset], rounds=5, photos=photos, images=f"{url}/images", shards=shards)
+        race("HTTP", elsewhere, [folder], [webdataset], rounds=3, photos=photos, images=f"{url}/images", shards=shards)
         race("HTTP, shards", elsewhere, [webdataset], photos=photos, images=shards, shards=shards)
 
 
@@ -134,7 +136,7 @@ def s3():
         os.environ |= slow_servers.KEYS | {"AWS_ENDPOINT_URL": url}
         _upload(top, photos, port)
         places = {"images": "s3://data/images", "chunks": "s3://data/chunks"}
-        race("S3", elsewhere, [folder], [litdata], rounds=5, photos=photos, **places)
+        race("S3", elsewhere, [folder], [litdata], rounds=3, photos=photos, **places)
 
 
 def filling(photos, **work):
@@ -198,9 +200,34 @@ def memory():
     print(f"Private MB: {measure(steps=200)} without a cache, {measure(steps=3000, cache=scratch('pixels'))} with one")
 
 
+def bucket_memory(annotations, lists):
+    """Private megabytes while it trains, and the process's peak of any kind; and seconds to start."""
+    import torch  # noqa: F401
+
+    import frcnn_data as fd
+
+    started, out = time.perf_counter(), scratch("stores") / "million"
+    roidb = fd.build_roidb(annotations, "s3://data/images", out=out) if lists else fd.open_roidb(out)
+    seconds = round(time.perf_counter() - started, 1)
+    batches = endless(fd.Loader(fd.ImageSampler(roidb, train=True), workers=WORKERS))
+    private = max(megabytes() for _ in zip(range(2000), batches, strict=False))
+    return {"private": round(private), "peak": round(megabytes("VmHWM")), "seconds": seconds}
+
+
+def million():
+    annotations, images = distinct_photos()
+    first = json.loads(Path(annotations).read_bytes())["images"][0]
+    listed = [first | {"id": id, "file_name": f"{id:012d}.jpg"} for id in range(slow_servers.OBJECTS)]
+    (path := scratch("stores") / "million.json").write_text(json.dumps({"images": listed}))
+    with slow_servers.slow("bucket", Path(images, first["file_name"])) as url:
+        os.environ |= slow_servers.KEYS | {"AWS_ENDPOINT_URL": url}
+        for title, lists in (("First build", True), ("A later start", True), ("Without listing", False)):
+            print(f"{title}: {call(bucket_memory, annotations=path, lists=lists)}", flush=True)
+
+
 if __name__ == "__main__":
     scratch("stores").mkdir(parents=True, exist_ok=True)
     try:
-        run_chosen({"archives": archives, "http": http, "s3": s3, "cache": cache, "large": large, "memory": memory})
+        run_chosen({part.__name__: part for part in (archives, http, s3, cache, large, memory, million)})
     finally:
         shutil.rmtree(scratch("stores"))
