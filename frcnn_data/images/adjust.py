@@ -7,9 +7,9 @@ import numpy as np
 
 from ..core.arrays import Floats, Indices, Octets, Pixels
 from ..core.kernels import finite_loop, helper, kernel, short_kernel
+from .simd import aligned, whole_vectors
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HSV, _SHUFFLE = range(5)
-_VECTORS = 64  # rows are rounded up to this many pixels, as a loop's remainder runs one at a time
 _SAMPLES = 4096  # pixels from which a source's mean is taken
 _GOLDEN = 0.6180339887498949  # steps of this share spread evenly, and fall in with no pattern
 
@@ -138,7 +138,7 @@ def _fit_pivots(steps: Floats, source: Pixels) -> None:
 
 @kernel
 def _adjust(planes: Octets, top: int, spans: Indices, steps: Floats) -> None:
-    levels = np.zeros((3, planes.shape[2] + _VECTORS), np.float32)
+    levels = aligned(3 * whole_vectors(planes.shape[2]), np.float32).reshape(3, -1)
     last = len(planes) - 1  # a gray image stands for three equal channels
     for row in range(len(spans)):
         start, stop = spans[row, 0], spans[row, 1]
@@ -146,7 +146,7 @@ def _adjust(planes: Octets, top: int, spans: Indices, steps: Floats) -> None:
             painted, own = planes[min(channel, last), top + row, start:stop], levels[channel]
             for x in range(len(painted)):
                 own[x] = painted[x]
-        order = _run(steps, levels, (stop - start + _VECTORS - 1) // _VECTORS * _VECTORS)
+        order = _run(steps, levels, whole_vectors(stop - start))
         for channel in range(len(planes)):
             painted, own = planes[channel, top + row, start:stop], levels[order[channel]]
             for x in range(len(painted)):

@@ -10,7 +10,20 @@ import numpy as np
 
 from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels, Words
 from ..core.kernels import helper, inner_loop, kernel
-from .simd import LINE, fence, lanes_at, plus, prefetch, put_lanes, stream_line, times, word_at
+from .simd import (
+    LINE,
+    aligned,
+    copy_into,
+    fence,
+    lanes_at,
+    plus,
+    prefetch,
+    put_lanes,
+    stream_line,
+    times,
+    whole_vectors,
+    word_at,
+)
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 Taps = tuple[Indices, Floats]  # for each output, its first source pixel and the weights from there on
@@ -54,18 +67,20 @@ def _ask_for(rows: Octets, row: int, start: int, stop: int) -> None:
 
 
 @inner_loop
-def _widen_row(row: Octets, starts: Array, shares: Floats, octets: Octets, pairs: Array, planes: Floats) -> None:
+def _widen_row(
+    row: Octets, starts: Array, shares: Floats, octets: Octets, pairs: Array, halves: Words, planes: Floats
+) -> None:
     """Interpolate an RGB `row` into three `planes`.
 
-    Gathering is the one step that cannot vectorise, so it moves both neighbours of an output as one word.
+    Gathering is the one step that cannot vectorise, so it moves both neighbours of an output as one word of `pairs`.
+    Those are then read through the view `halves`, of which a vector holds twice as many.
     """
-    for x in range(len(octets) - 2):  # a copy, because the last word reaches two bytes past its pixels
-        octets[x] = row[x]
+    copy_into(octets, row, len(octets) - 2)  # because the last word reaches two bytes past its pixels
     for x in range(len(starts)):
         pairs[x] = word_at(octets, starts[x])
     for x in range(len(starts)):
-        before = np.uint32(pairs[x])
-        after = np.uint32(pairs[x] >> np.uint64(24))
+        before = halves[2 * x]
+        after = np.uint32(before >> np.uint32(24) | halves[2 * x + 1] << np.uint32(8))
         for channel in range(3):
             left = np.float32(np.uint8(before >> 8 * channel))
             right = np.float32(np.uint8(after >> 8 * channel))
@@ -73,14 +88,16 @@ def _widen_row(row: Octets, starts: Array, shares: Floats, octets: Octets, pairs
 
 
 @inner_loop
-def _blend_rows(widened: Floats, upper: int, share: float, table: Floats, out: Planes, box: Box, y: int) -> None:
+def _blend_rows(
+    widened: Floats, upper: int, share: float, table: Floats, line: Array, out: Planes, box: Box, y: int
+) -> None:
     for channel in range(3):
         plane = int(table[CHANNEL, channel])
         mean, gain = table[MEAN, channel], table[GAIN, channel]
         above, below = widened[upper, plane], widened[1 - upper, plane]
-        target = out[channel, y, box[0] : box[2]]
-        for x in range(len(target)):
-            target[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
+        for x in range(len(line)):
+            line[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
+        copy_into(out[channel, y, box[0] :], line, box[2] - box[0])
 
 
 @inner_loop
@@ -106,15 +123,18 @@ def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, ta
     xs, x_weights = x_taps
     ys, y_weights = y_taps
     first, last = min(xs[0], xs[-1]), max(xs[0], xs[-1]) + 2
-    padded = (len(xs) + 63) // 64 * 64  # whole vectors
+    padded = whole_vectors(len(xs))
     starts = np.empty(padded, np.uint32)
-    shares = np.empty(padded, np.float32)
+    shares = aligned(padded, np.float32)
     for x in range(padded):
         starts[x] = 3 * (xs[min(x, len(xs) - 1)] - first)
         shares[x] = x_weights[min(x, len(xs) - 1), 1]
     octets = np.empty(3 * (last - first) + 2, np.uint8)
-    pairs = np.empty(padded, np.uint64)
-    widened = np.empty((2, 3, padded), np.float32)  # the latest even source row, and the latest odd one
+    pairs, line = aligned(padded, np.uint64), aligned(padded, out.dtype)
+    halves = pairs.view(np.uint32)
+    widened = aligned(6 * padded, np.float32).reshape(
+        2, 3, padded
+    )  # the latest even source row, and the latest odd one
     held = np.empty(2, np.int64)  # their numbers
     held[0] = held[1] = -1
 
@@ -129,10 +149,10 @@ def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, ta
         for source in range(ys[y], ys[y] + 2):
             if held[source & 1] != source:
                 _ask_for(rows, source + _AHEAD, 3 * first, 3 * last)
-                _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, widened[source & 1])
+                _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, halves, widened[source & 1])
                 held[source & 1] = source
         target, row = (band, y % _BAND) if streams else (out, box[1] + y)
-        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, target, box, row)
+        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, line, target, box, row)
         if streams and (y % _BAND == _BAND - 1 or y == len(ys) - 1):
             top, bottom = box[1] + y - y % _BAND, box[1] + y + 1
             for channel in range(3):
@@ -193,14 +213,14 @@ def _narrow_row(blended: Floats, xs: Indices, weights: Floats, channels: int, qu
 
 
 @inner_loop
-def _deal(words: Words, table: Floats, out: Planes, left: int, y: int) -> None:
+def _deal(words: Words, table: Floats, line: Array, out: Planes, box: Box, y: int) -> None:
     """Each of `words` holds a pixel's levels. Shifting them out vectorises, where a stride of four would not."""
     for channel in range(len(out)):
         shift = np.uint32(8 * table[CHANNEL, channel])
-        target = out[channel, y, left:]
         mean, gain = table[MEAN, channel], table[GAIN, channel]
         for x in range(len(words)):
-            target[x] = (np.float32(np.uint8(words[x] >> shift)) - mean) * gain
+            line[x] = (np.float32(np.uint8(words[x] >> shift)) - mean) * gain
+        copy_into(out[channel, y, box[0] :], line, box[2] - box[0])
 
 
 @helper
@@ -210,10 +230,12 @@ def _filter(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, tab
     ys, y_weights = y_taps
     channels = len(out)
     first, last = min(xs[0], xs[-1]), max(xs[0], xs[-1]) + x_weights.shape[1]
-    blended = np.empty((last - first) * channels + 3, np.float32)
-    blended[-1] = blended[-2] = blended[-3] = 0  # read with the last pixel, and not used
-    quads = np.empty(4 * len(xs), np.float32)
-    words = np.empty(len(xs), np.uint32)
+    count = (last - first) * channels
+    # The last pixel is read as a vector of four. Where a row has more, the blend goes on to a whole vector.
+    blended = aligned(whole_vectors(count) + 4, np.float32)
+    blend = blended[: min(whole_vectors(count), rows.shape[1] - first * channels)]
+    padded = whole_vectors(len(xs))
+    quads, words, line = aligned(4 * padded, np.float32), aligned(padded, np.uint32), aligned(padded, out.dtype)
     levels = words.view(np.uint8)
     starts = np.empty(len(xs), np.int64)
     for x in range(len(xs)):
@@ -222,9 +244,9 @@ def _filter(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, tab
     for y in range(len(ys)):
         for row in range(ys[y], ys[min(y + 1, len(ys) - 1)]):
             _ask_for(rows, row + y_weights.shape[1] + _AHEAD, first * channels, last * channels)
-        _blend_many_rows(rows, ys[y], first * channels, y_weights[y], blended[:-3])
+        _blend_many_rows(rows, ys[y], first * channels, y_weights[y], blend)
         _narrow_row(blended, starts, weights, channels, quads, levels)
-        _deal(words, table, out, box[0], box[1] + y)
+        _deal(words, table, line, out, box, box[1] + y)
 
 
 @inner_loop

@@ -1,22 +1,27 @@
 """Loads, stores and vectors that numba cannot express, for the pixel kernels. They check no bounds.
 
-They are compiled into the cached kernels of `resample.py` and `slant.py`, so after changing one, save those too.
+They are part of the cached kernels of `resample.py`, `slant.py` and `adjust.py`. After a change, save those too.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.base import BaseContext as Context
 from numba.core.types import Array, IntegerLiteral, Type
 from numba.core.typing import Signature
 from numba.extending import intrinsic, models, register_model
+from numpy.typing import DTypeLike, NDArray
+
+from ..core.kernels import helper
 
 Intrinsic = tuple[Signature, Callable[..., object]]  # what it takes, and what writes its instructions
 
 LINE = 64  # bytes in a cache line
+_VECTOR = 32
 
 
 def _address(
@@ -138,6 +143,19 @@ def _prefetch(_typing: object, octets: Type, start: Type) -> Intrinsic:
     return numba.void(octets, numba.int64), generate
 
 
+def _copy_into(_typing: object, out: Array, source: Array, count: Type) -> Intrinsic:
+    """`out[:count] = source[:count]`, by the C library, which has no slow loop for the last few."""
+
+    def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
+        target, origin = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip((out, source), values, strict=False)
+        )
+        cgutils.raw_memcpy(builder, target.data, origin.data, values[2], target.itemsize)
+
+    return numba.void(out, source, numba.int64), generate
+
+
 def _stream_line(_typing: object, out: Type, source: Type, at: Type) -> Intrinsic:
     """Copy 64 bytes, at index `at` of both, around the caches. That place in `out` must be aligned."""
 
@@ -161,6 +179,7 @@ def _fence(_typing: object) -> Intrinsic:
 
 stream_line: Any = intrinsic(_stream_line)
 prefetch: Any = intrinsic(_prefetch)
+copy_into: Any = intrinsic(_copy_into)
 fence: Any = intrinsic(_fence)
 word_at: Any = intrinsic(_word_at)
 lanes_at: Any = intrinsic(prefer_literal=True)(_lanes_at)
@@ -169,3 +188,17 @@ quad_of: Any = intrinsic(prefer_literal=True)(_quad_of)
 times: Any = intrinsic(_times)
 add_times: Any = intrinsic(_add_times)
 plus: Any = intrinsic(_plus)
+
+
+@helper
+def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Scratch that starts a cache line. numba's own starts half of one, so that every other vector would split."""
+    room = np.zeros(count + LINE, dtype)
+    start = -np.int64(room.ctypes.data) % LINE // room.itemsize
+    return room[start : start + count]
+
+
+@helper
+def whole_vectors(count: int) -> int:
+    """`count` rounded up. A loop's remainder runs one at a time, so loops over scratch go on to there."""
+    return (count + _VECTOR - 1) // _VECTOR * _VECTOR

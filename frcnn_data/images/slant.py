@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Doubles, Floats, Indices, Octets, Pixels, Words
 from ..core.kernels import finite_loop, inner_loop, kernel
-from .simd import add_times, lanes_at, plus, prefetch, put_lanes, quad_of, times
+from .simd import add_times, aligned, copy_into, lanes_at, plus, prefetch, put_lanes, quad_of, times, whole_vectors
 
 Line = tuple[float, float, float, float, int, int]  # a source point, its steps, and the output's columns
 Axis = tuple[int, float, int]  # the source's size along it, the filter's reach, and how many taps cover that
 Firsts = NDArray[np.int32]  # for each output of a row, where its taps start
 
 _AHEAD = 6  # rows of the output whose source is asked for early, as no cache foresees a slanted path
-_VECTOR = 32  # rows are rounded up to this many pixels where they can be, as a loop's remainder is slow
 _LOAD = 16  # the most bytes that are read at once: four pixels and a bit
 
 
@@ -122,14 +121,15 @@ def _starts_in_bytes(lefts: Firsts, tops: Firsts, width: int) -> int:
 
 
 @inner_loop
-def _deal(quads: Floats, levels: Octets, words: Words, out: Octets, row: int, start: int) -> None:
+def _deal(quads: Floats, levels: Octets, words: Words, line: Octets, out: Octets, row: int, span: Indices) -> None:
     """Round a row into `levels`, which `words` views a pixel at a time, and deal its channels to their planes."""
     for i in range(4 * len(words)):
         levels[i] = np.int32(np.rint(quads[i]))
     for channel in range(3):
-        target, shift = out[channel, row, start:], np.uint32(8 * channel)
+        shift = np.uint32(8 * channel)
         for i in range(len(words)):
-            target[i] = words[i] >> shift
+            line[i] = words[i] >> shift
+        copy_into(out[channel, row, span[0] :], line, span[1] - span[0])
 
 
 @inner_loop
@@ -170,12 +170,12 @@ def paint_slanted(source: Pixels, coefficients: Doubles, spans: Indices, out: Oc
     x_axis = _axis(width, x_step, coefficients[0, 1])
     y_axis = _axis(height, y_step, coefficients[1, 1])
     octets = source.reshape(-1)
-    room = out.shape[2] + _VECTOR
-    across = np.zeros((x_axis[2] + 5, room), np.float32)  # with taps of no weight, up to a whole four
-    down = np.empty((y_axis[2] + 2, room), np.float32)
-    firsts = np.empty((2, room), np.int32)
-    quads = np.empty(4 * out.shape[2], np.float32)
-    words = np.empty(out.shape[2], np.uint32)
+    room = whole_vectors(out.shape[2])
+    across = aligned((x_axis[2] + 5) * room, np.float32).reshape(-1, room)  # with taps of no weight, up to a whole four
+    down = aligned((y_axis[2] + 2) * room, np.float32).reshape(-1, room)
+    firsts = aligned(2 * room, np.int32).reshape(2, room)
+    quads = aligned(4 * room, np.float32)
+    words, line = aligned(room, np.uint32), aligned(room, np.uint8)
     levels = words.view(np.uint8)
     span_of_reads = 3 * width * (y_axis[2] - 1) + 12 * ((x_axis[2] - 1) // 4) + _LOAD
     ahead = 3 * (int(_AHEAD * coefficients[1, 1]) * width + int(_AHEAD * coefficients[0, 1]))
@@ -186,15 +186,15 @@ def paint_slanted(source: Pixels, coefficients: Doubles, spans: Indices, out: Oc
         y = (start + 0.5) * y_step + (row + 0.5) * coefficients[1, 1] + coefficients[1, 2] - 0.5
         count = stop - start
         if channels == 3 and count:
-            lefts, tops = firsts[0, :count], firsts[1, :count]
-            padded = (count + _VECTOR - 1) // _VECTOR * _VECTOR
+            lefts = firsts[0, :count]
+            padded = whole_vectors(count)
             _weigh_taps(x, x_step, x_axis, padded, firsts[0], across)
             _weigh_taps(y, y_step, y_axis, padded, firsts[1], down)
-            if _starts_in_bytes(lefts, tops, width) + span_of_reads <= len(octets):
+            if _starts_in_bytes(firsts[0, :padded], firsts[1], width) + span_of_reads <= len(octets):
                 for i in range(0, count, 4):
                     prefetch(octets, lefts[i] + ahead)
                 _filter_row(octets, lefts, x_axis, y_axis, across, down, quads)
-                _deal(quads, levels, words[:count], out, row, start)
+                _deal(quads, levels, words[:padded], line, out, row, spans[row])
                 continue
         _plain_row(source, (x, y, x_step, y_step, start, stop), x_axis, y_axis, out, row)
 

@@ -86,7 +86,8 @@ def detectron2(side, longest, size, extra=None, photos=None):
     return rate(detectron2_batches(photos or coco100(), side, longest, size, extra), size)
 
 
-def torchvision(side, longest, size, photos=None):
+def torchvision_work(side, longest, photos):
+    """By image id, a path and boxes; and a function of a file or its bytes, and those boxes, that does the work."""
     import torch
     from torchvision import io, tv_tensors
     from torchvision.models.detection.roi_heads import RoIHeads
@@ -99,11 +100,15 @@ def torchvision(side, longest, size, photos=None):
     for annotation in json.loads(Path(annotations).read_text())["annotations"]:
         truths.setdefault(annotation["image_id"], []).append(annotation["bbox"])
     proposals = {id: torch.tensor(boxes[:2000]) for id, boxes in zip(stored["ids"], stored["boxes"], strict=True)}
-    records = [
-        (image["path"], box_convert(torch.tensor(truths[image["id"]]), "xywh", "xyxy"), proposals[image["id"]])
+    records = {
+        image["id"]: (
+            image["path"],
+            box_convert(torch.tensor(truths[image["id"]]), "xywh", "xyxy"),
+            proposals[image["id"]],
+        )
         for image in listed_images(photos)
         if image["id"] in truths
-    ]
+    }
     move = v2.Compose([v2.Resize(side, max_size=longest), v2.RandomHorizontalFlip()])
     sample = RoIHeads(None, None, None, 0.5, 0.5, 64, 0.25, None, 0, 0, 0).select_training_samples
 
@@ -114,8 +119,15 @@ def torchvision(side, longest, size, photos=None):
         columns = sample([candidates], [{"boxes": truth, "labels": torch.ones(len(truth), dtype=torch.long)}])
         return image, [column[0].numpy() for column in columns]  # arrays cross processes faster than small tensors
 
+    return records, load
+
+
+def torchvision(side, longest, size, photos=None):
+    import torch
+
+    records, load = torchvision_work(side, longest, photos)
     loader = torch.utils.data.DataLoader(
-        records * (500_000 // len(records)),
+        list(records.values()) * (500_000 // len(records)),
         size,
         num_workers=WORKERS,
         collate_fn=lambda chosen: [load(*record) for record in chosen],

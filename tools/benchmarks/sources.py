@@ -39,6 +39,10 @@ def elsewhere(photos, images, **_):
     return rate(endless(loader_of(photos, images)), 2, warm_up=100)
 
 
+def shards_in_place(photos, shards, **_):
+    return elsewhere(photos, shards)
+
+
 def _archives(photos):
     top, files = Path(photos[0]).parent, sorted(Path(photos[1]).iterdir())
     if not (top / "shards").exists():
@@ -60,29 +64,39 @@ def archives():
         race(name, elsewhere, [folder], rounds=3, photos=photos, images=top / name)
 
 
-def _resized(data):
-    """The streaming peers do the image work alone, as DALI and SPDL do."""
+def _streamed_work(photos, with_rois):
+    """For the streaming peers: torchvision's way of doing our work, or the image work alone."""
     import torch
     from torchvision import io
     from torchvision.transforms.v2 import functional
 
-    image = io.decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), "RGB")
-    image = functional.resize(image, [WORK["side"]], max_size=WORK["longest"])
-    return functional.horizontal_flip(image) if torch.rand(1) < 0.5 else image
+    records, load = detection.torchvision_work(WORK["side"], WORK["longest"], photos)
+
+    def work(sample):
+        data = torch.frombuffer(bytearray(sample["jpg"]), dtype=torch.uint8)
+        if with_rois:
+            return load(data, *records[int(sample["__key__"])][1:])
+        image = functional.resize(io.decode_image(data, "RGB"), [WORK["side"]], max_size=WORK["longest"])
+        return functional.horizontal_flip(image) if torch.rand(1) < 0.5 else image, None
+
+    return work
 
 
-def _resized_member(sample):
-    return _resized(sample["jpg"])
+def _streamed_rate(batches):
+    return rate((detection.padded_floats([image for image, _ in batch]) for batch in batches), 2, warm_up=100)
 
 
-def webdataset(shards, **_):
+def webdataset(photos, shards, with_rois=True, **_):
     import torch
     import webdataset
 
-    torch.set_num_threads(1)
-    data = webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(200).map(_resized_member)
-    loader = torch.utils.data.DataLoader(data, 2, num_workers=WORKERS, collate_fn=list)
-    return rate(map(detection.padded_floats, loader), 2, warm_up=100)
+    data = webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(200)
+    data = data.map(_streamed_work(photos, with_rois))
+    return _streamed_rate(torch.utils.data.DataLoader(data, 2, num_workers=WORKERS, collate_fn=list))
+
+
+def webdataset_without_rois(**settings):
+    return webdataset(with_rois=False, **settings)
 
 
 def litdata_write(photos, out):
@@ -91,33 +105,37 @@ def litdata_write(photos, out):
 
     chunks = Cache(out, chunk_bytes="32MB")
     for number, file in enumerate(sorted(Path(photos[1]).iterdir())):
-        chunks[number] = {"jpg": file.read_bytes()}
+        chunks[number] = {"jpg": file.read_bytes(), "__key__": file.stem}
     chunks.done()
     chunks.merge()
 
 
-def litdata(chunks, **_):
+def litdata(photos, chunks, with_rois=True, **_):
     """It keeps the chunks that it has fetched on the local disk, so after one epoch it needs no server."""
     os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
     import litdata
-    import torch
 
     litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
-    torch.set_num_threads(1)
     options = {key.lower(): os.environ[key] for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     options["endpoint_url"] = os.environ["AWS_ENDPOINT_URL"]
     kept = tempfile.mkdtemp(dir=scratch("stores"))
-    data = litdata.StreamingDataset(chunks, kept, shuffle=True, storage_options=options, transform=_resized_member)
-    loader = litdata.StreamingDataLoader(data, batch_size=2, num_workers=WORKERS, collate_fn=list)
-    return rate(map(detection.padded_floats, endless(loader)), 2, warm_up=100)
+    work = _streamed_work(photos, with_rois)
+    data = litdata.StreamingDataset(chunks, kept, shuffle=True, storage_options=options, transform=work)
+    return _streamed_rate(
+        endless(litdata.StreamingDataLoader(data, batch_size=2, num_workers=WORKERS, collate_fn=list))
+    )
+
+
+def litdata_without_rois(**settings):
+    return litdata(with_rois=False, **settings)
 
 
 def http():
     top = _archives(photos := proposed(distinct_photos()))
     with slow_servers.slow("files", top) as url:
         shards = f"{url}/shards/{{0..{SHARDS - 1}}}.tar"
-        race("HTTP", elsewhere, [folder], [webdataset], rounds=3, photos=photos, images=f"{url}/images", shards=shards)
-        race("HTTP, shards", elsewhere, [webdataset], photos=photos, images=shards, shards=shards)
+        peers = [webdataset, webdataset_without_rois, shards_in_place]
+        race("HTTP", elsewhere, [folder], peers, photos=photos, images=f"{url}/images", shards=shards)
 
 
 def _upload(top, photos, port):
@@ -136,7 +154,7 @@ def s3():
         os.environ |= slow_servers.KEYS | {"AWS_ENDPOINT_URL": url}
         _upload(top, photos, port)
         places = {"images": "s3://data/images", "chunks": "s3://data/chunks"}
-        race("S3", elsewhere, [folder], [litdata], rounds=3, photos=photos, **places)
+        race("S3", elsewhere, [folder], [litdata, litdata_without_rois], photos=photos, **places)
 
 
 def filling(photos, **work):
