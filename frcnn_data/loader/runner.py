@@ -1,6 +1,7 @@
 """Runs a job's steps in one process, within a supply that reads their files ahead."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 from ..core import stages
@@ -27,6 +28,7 @@ class Runner:
         self._supply = Supply(job.cache, readers=min(_READERS + _READERS_A_WORKER * workers, _MOST_READERS))
         self._lookahead = Lookahead(self._supply)
         self._first: Position | None = None
+        self._needs_supply: bool | None = None
 
     def _coming(self, start: Position) -> Iterator[tuple[int, Sequence[Wanted]]]:
         job = self._job
@@ -39,13 +41,21 @@ class Runner:
         if self._supply.cache and position >= (self._first.epoch + 1, self._first.step + self._job.world_size):
             self._supply.cache.end_epoch()
 
+    @contextmanager
+    def _supplied(self, position: Position, slots: int) -> Iterator[None]:
+        number = self._job.number(position)
+        self._note_epoch(position)
+        with self._supply.step(number, slots, self._lookahead.top_up):
+            self._lookahead.begin(number, self._coming(position))
+            yield
+
     def run(self, position: Position, allocate: Allocate) -> Outcome:
         seconds = stages.start()
         warnings: list[str] = []
-        items, number = self._job.items(position), self._job.number(position)
-        self._note_epoch(position)
-        with self._supply.step(number, len(items), self._lookahead.top_up):
-            self._lookahead.begin(number, self._coming(position))
+        items = self._job.items(position)
+        if self._needs_supply is None and len(items):  # batches of data in memory take microseconds, so it would show
+            self._needs_supply = bool(self._job.cache or self._job.sampler.wanted(items))
+        with self._supplied(position, len(items)) if self._needs_supply else nullcontext():
             stages.charge("plan")
             batch = self._job.make(items, position, allocate, warnings)
         stages.charge("sample")

@@ -10,6 +10,7 @@ from .source import Content
 MOST_BYTES = 128 << 20  # of files that are being read, or are waiting for their batch
 _MOST_FILES = 4096
 _SLOW, _QUICK = 1e-3, 3e-4  # seconds a read, on average, at which reading ahead starts and stops paying
+_COPY_RATE = 1e9  # bytes a second; a large file takes its time to copy, also from the page cache
 _LONGEST_COUNTED = 0.02
 _READS_AVERAGED = 64
 
@@ -54,7 +55,8 @@ class ReadAhead:
         return content
 
     def note(self, seconds: float, size: int) -> None:
-        self._seconds += (min(seconds, _LONGEST_COUNTED) - self._seconds) / _READS_AVERAGED
+        waited = max(seconds - size / _COPY_RATE, 0)
+        self._seconds += (min(waited, _LONGEST_COUNTED) - self._seconds) / _READS_AVERAGED
         self.is_slow = self._seconds > (_QUICK if self.is_slow else _SLOW)
         self._largest = max(size, self._largest - self._largest // 16, 1)
 

@@ -132,3 +132,13 @@ def test_a_disk_that_fails_during_a_build_loses_no_image(flat, tmp_path, monkeyp
     listed = coco_listing([f"{id}.png" for id in range(60)], (0, 0))
     assert len(fd.build_roidb(listed, tmp_path / "images", missing_images="skip", out=tmp_path / "other")) == 60
     assert next(failures, None) is None
+
+
+def test_the_time_that_a_large_file_takes_to_copy_is_not_waiting():
+    reads = ahead.ReadAhead(2)
+    for _ in range(500):
+        reads.note(0.004, 5_000_000)
+    assert not reads.is_slow
+    for _ in range(500):
+        reads.note(0.004, 100_000)
+    assert reads.is_slow

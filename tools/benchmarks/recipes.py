@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import originals
-from harness import WORKERS, call, distinct_photos, endless, megabytes, race, rate, run_chosen
+from harness import WORKERS, call, distinct_photos, endless, megabytes, race, rate, read_through, run_chosen
 
 SIZE, BATCH = 640, 16
 
@@ -97,6 +97,7 @@ def costs(photos, recipe, steps, **settings):
 
     decodes, decode = [], simplejpeg.decode_jpeg
     simplejpeg.decode_jpeg = lambda *words, **options: decodes.append(None) or decode(*words, **options)
+    read_through(photos[1])
     imports = megabytes()
     batches = endless(loader_of(photos, recipe, **settings))
     memory = [megabytes() - imports for _ in zip(range(steps), batches, strict=False)]
