@@ -30,11 +30,11 @@ from .loader.timings import Timings as Timings
 from .proposals.selective_search import selective_search as selective_search
 from .roidb.build import build_roidb as build_roidb
 from .roidb.build import open_roidb as open_roidb
-from .roidb.db import Record as Record
 from .roidb.db import RoiDB as RoiDB
 from .roidb.propose import generate_proposals as generate_proposals
 from .roidb.recall import Recall as Recall
 from .roidb.recall import measure_recall as measure_recall
+from .roidb.record import Record as Record
 from .roidb.stats import BoxStats as BoxStats
 from .samplers.batches import ImageBatch as ImageBatch
 from .samplers.batches import ProposalBatch as ProposalBatch
@@ -57,7 +57,10 @@ from .samplers.pick import JitteredBoxes as JitteredBoxes
 from .samplers.protocol import Sampler as Sampler
 from .samplers.rois import RoiSampler as RoiSampler
 from .samplers.targets import InstanceMasks as InstanceMasks
+from .samplers.targets import Keypoints as Keypoints
+from .samplers.targets import KeypointTargets as KeypointTargets
 from .samplers.targets import MaskTargets as MaskTargets
+from .samplers.targets import RotatedBoxes as RotatedBoxes
 from .transforms.affine import Affine as Affine
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import HsvJitter as HsvJitter

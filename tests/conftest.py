@@ -7,7 +7,7 @@ import pytest
 import servers
 import torch
 from PIL import Image
-from support import blank, write_rectangles, write_shapes
+from support import blank, write_faces, write_rectangles, write_shapes
 
 import frcnn_data as fd
 
@@ -83,6 +83,18 @@ def class_folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     return write_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def faces(tmp_path_factory):
+    return write_faces(tmp_path_factory.mktemp("faces"), masks=True)
+
+
+@pytest.fixture(scope="session")
+def people(real, tmp_path_factory):
+    folder = real / "coco100"
+    sources = "annotations/person_keypoints_val2017.json", "val2017", "proposals/selective_search_val2017.pkl"
+    return fd.build_roidb(*(folder / name for name in sources), masks=True, out=tmp_path_factory.mktemp("people"))
 
 
 @pytest.fixture(autouse=True)

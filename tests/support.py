@@ -307,3 +307,35 @@ def stream(roidb, epochs=1, augment=None, **settings):
     """Training batches, in a form that `==` compares."""
     sampler = fd.ProposalSampler(roidb, train=True, scales=40, augment=augment)
     return list(map(contents, batches(sampler, epochs, **settings)))
+
+
+POINT_NAMES = ["nose", "left_eye", "right_eye"]
+
+
+def write_faces(folder, count=8, **settings):
+    """Black PNGs with two gray, turned rectangles, each with a red nose, a green left eye and a blue right one."""
+    rng = np.random.default_rng(2)
+    (folder / "images").mkdir(parents=True)
+    images, annotations = [], []
+    for id in range(count):
+        pixels = np.zeros((height := int(rng.integers(130, 170)), 240, 3), np.uint8)
+        for x in (60, 180):
+            y, degrees = height / 2, float(rng.uniform(-180, 180))
+            cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+            ys, xs = np.mgrid[:height, :240] + 0.5
+            along, across = (xs - x) * cosine + (ys - y) * sine, (ys - y) * cosine - (xs - x) * sine
+            pixels[mask := (abs(along) <= 45) & (abs(across) <= 25)] = 100
+            points = []
+            for colour, (u, v) in zip(COLOURS.values(), [(0, 11), (26, -8), (-26, -8)]):
+                pixels[np.hypot(along - u, across - v) <= 9] = colour
+                points += [x + u * cosine - v * sine, y + u * sine + v * cosine, 2]
+            own = {"bbox": [x - 45, y - 25, 90, 50], "keypoints": points, "attributes": {"rotation": degrees}}
+            if settings.get("masks"):  # CVAT turns only what has no mask
+                runs = {"size": [height, 240], "counts": run_lengths.encode(mask).decode()}
+                own = {"keypoints": points, "segmentation": runs, "rotated_box": [x, y, 90, 50, -degrees]}
+            annotations.append({"image_id": id, "category_id": 1} | own)
+        Image.fromarray(pixels).save(folder / "images" / f"{id}.png")
+        images.append({"id": id, "file_name": f"{id}.png", "width": 240, "height": height})
+    face = {"id": 1, "name": "face", "keypoints": POINT_NAMES, "skeleton": [[1, 2], [1, 3]]}
+    dataset = {"images": images, "annotations": annotations, "categories": [face]}
+    return fd.build_roidb(dataset, folder / "images", out=folder / "store", **settings)

@@ -8,11 +8,16 @@ from ..samplers.batches import DetectionBatch
 
 def centre_fractions(boxes: Tensor, batch: DetectionBatch) -> Tensor:
     """Corners [N, 4] as `cx, cy, w, h`, over the width and height of the batch."""
-    height, width = batch.images.shape[2:]
     starts, ends = boxes[:, :2], boxes[:, 2:]
-    result = torch.cat([(starts + ends) / 2, ends - starts], dim=1)
-    result[:, 0::2] /= width
-    result[:, 1::2] /= height
+    return fractions(torch.cat([(starts + ends) / 2, ends - starts], dim=1), 4, batch)
+
+
+def fractions(rows: Tensor, columns: int, batch: DetectionBatch) -> Tensor:
+    """A copy of `rows`, with so many leading `columns`, which are x and y in turn, over the batch's size."""
+    height, width = batch.images.shape[2:]
+    result = rows.clone()
+    result[..., 0:columns:2] /= width
+    result[..., 1:columns:2] /= height
     return result
 
 

@@ -33,14 +33,17 @@ def to_roi_lists(batch: RoiBatch | ProposalBatch) -> RoiLists:
 
 
 def to_torchvision(batch: DetectionBatch) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
-    """`(images, targets)` for a whole Faster or Mask R-CNN.
+    """`(images, targets)` for a whole Faster, Mask or Keypoint R-CNN.
 
-    Images are unpadded RGB [3, h, w] in [0, 1]. Each target has `boxes` and `labels`, and with
-    `targets=InstanceMasks()` also `masks`.
+    Images are unpadded RGB [3, h, w] in [0, 1]. Each target has `boxes` and `labels`; and `masks`, `keypoints` and
+    `rotated_boxes` if the batch has them.
     """
     targets = [
         {"boxes": boxes, "labels": labels} for boxes, labels in zip(batch.gt_boxes, batch.gt_labels, strict=True)
     ]
     for target, masks in zip(targets, batch.gt_masks or (), strict=False):
         target["masks"] = masks.view(torch.uint8)
+    for key, by_image in (("keypoints", batch.gt_keypoints), ("rotated_boxes", batch.gt_rotated_boxes)):
+        for target, rows in zip(targets, by_image or (), strict=False):
+            target[key] = rows
     return [image / 255 for image in unpadded(batch)], targets

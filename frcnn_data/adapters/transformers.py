@@ -11,7 +11,7 @@ from ..annotations.table import CategoryId
 from ..core.errors import require
 from ..loader.loader import Loader
 from ..samplers.batches import DetectionBatch
-from .targets import centre_fractions, padded_masks
+from .targets import centre_fractions, fractions, padded_masks
 
 Classes = Sequence[CategoryId | None] | None
 
@@ -30,7 +30,8 @@ def to_transformers(batch: DetectionBatch, classes: Classes = None) -> dict[str,
 
     `pixel_values` are as the sampler normalised them, so choose that to suit the model: "imagenet" for DETR, and
     "unit" for RT-DETR and D-FINE. A uint8 batch becomes 0 to 1. `pixel_mask` is 0 on the batch's padding. `labels`
-    has each image's `class_labels`, `boxes` and, with `targets=InstanceMasks()`, `masks`.
+    has each image's `class_labels` and `boxes`; and if the batch has them, `masks`, and `keypoints` and
+    `rotated_boxes` as fractions too.
 
     Args:
         batch: from any detection sampler.
@@ -48,6 +49,9 @@ def to_transformers(batch: DetectionBatch, classes: Classes = None) -> dict[str,
     ]
     for target, masks in zip(labels, batch.gt_masks or (), strict=False):
         target["masks"] = padded_masks(masks, batch)
+    for key, by_image, columns in (("keypoints", batch.gt_keypoints, 2), ("rotated_boxes", batch.gt_rotated_boxes, 4)):
+        for target, rows in zip(labels, by_image or (), strict=False):
+            target[key] = fractions(rows, columns, batch)
     pixels = images if images.is_floating_point() else images / 255
     return {"pixel_values": pixels, "pixel_mask": pixel_mask, "labels": labels}
 

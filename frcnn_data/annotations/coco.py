@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -16,12 +17,14 @@ from ..core.errors import DataError, brief
 from ..core.files import stem
 from ..geometry import segmentations
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
+from ..geometry.keypoints import Skeleton
 from ..images.header import MAX_PIXELS
 from . import mistakes
 from .classes import class_name, distinct_names, with_id
 from .locate import Located, find_images, usable_images
 from .paths import split_named, tidy
 from .reading import Reading, choose_split
+from .skeletons import add_keypoints
 from .table import Annotations, CategoryId, ImageId, ObjectRows, corners_from, sizes_of
 
 NULL = msgspec.Raw(b"null")
@@ -51,6 +54,8 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | int | None = None
     ignore: bool | int | None = None
     segmentation: msgspec.Raw = NULL
+    keypoints: msgspec.Raw = NULL
+    rotated_box: tuple[float, float, float, float, float] | None = None  # as our own export writes it
     attributes: msgspec.Raw = NULL  # CVAT's; other tools put anything here
 
 
@@ -58,6 +63,9 @@ class _Category(msgspec.Struct):
     id: int | str
     name: str | int | None = None
     supercategory: str | int | None = None
+    keypoints: object = None
+    skeleton: object = None
+    flip_idx: object = None
 
     @property
     def plain_name(self) -> str:
@@ -200,7 +208,13 @@ def _objects(dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> O
         shapes=(item.segmentation for item in annotations),
     )
     _apply_cvat_attributes(annotations, objects, reading)
+    turned = [row for row, item in enumerate(annotations) if item.rotated_box]
+    objects.set_rotated(turned, [annotations[row].rotated_box or () for row in turned])
+    return objects
 
+
+def _known_objects(annotations: list[_Annotation], objects: ObjectRows, reading: Reading) -> ObjectRows:
+    """Without those of images and categories that are not listed."""
     name = reading.name
     unknown = {annotations[row].category_id: annotations[row].image_id for row in np.flatnonzero(objects.classes < 0)}
     for category, image_id in unknown.items():
@@ -209,6 +223,32 @@ def _objects(dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> O
     examples = (f"{name} (image {annotations[row].image_id!r})" for row in orphans)
     reading.report.count("annotations of images that are not listed, dropped", len(orphans), examples)
     return objects[(objects.image >= 0) & (objects.classes >= 0)] if len(orphans) or unknown else objects
+
+
+def _listed_skeleton(category: _Category) -> Skeleton | None:
+    """Its edges count from 1, unless one has a 0. Keys that are unusable are as good as absent."""
+    if not (isinstance(category.keypoints, list) and category.keypoints):
+        return None
+    edges, flips = [], []
+    with suppress(msgspec.ValidationError):
+        edges = msgspec.convert(category.skeleton, list[tuple[int, int]])
+    with suppress(msgspec.ValidationError):
+        flips = msgspec.convert(category.flip_idx, list[int])
+    base = int(all(map(all, edges)))
+    return Skeleton.of(list(map(str, category.keypoints)), flips, [(start - base, end - base) for start, end in edges])
+
+
+def _add_keypoints(table: Annotations, dataset: _Dataset, class_of: dict[str, int], reading: Reading) -> None:
+    """`table.objects` must still have a row for each annotation."""
+    annotations = dataset.annotations or []
+    rows = [row for row, item in enumerate(annotations) if item.keypoints is not NULL]
+    if not rows:
+        return
+    for category in dataset.categories or ():
+        if class_of[str(category.id)] >= 0 and (skeleton := _listed_skeleton(category)):
+            table.skeletons.setdefault(table.class_names[class_of[str(category.id)]], skeleton)
+    given = ((row, parse_json(bytes(annotations[row].keypoints), object, reading.name)) for row in rows)
+    add_keypoints(table, given, reading.report)
 
 
 def _picture_folder(files: list[str], subset: str, reading: Reading) -> str:
@@ -265,6 +305,9 @@ def read(reading: Reading, data: bytes) -> Annotations:
         category_ids=category_ids,
         objects=objects,
     )
+    if reading.settings.keypoints:
+        _add_keypoints(table, dataset, class_of, reading)
+    table.objects = _known_objects(dataset.annotations or [], objects, reading)
     table = usable_images(table, located.missing, reading)
     mistakes.refuse_fractions(table, reading)
     if reading.settings.box_format is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.errors import DataError, ImageError
 from ..core.files import joined
+from ..core.report import Example
 from ..core.work import progress
 from ..images.header import MAX_PIXELS, SUFFIXES, read_header
 from .paths import Match, match_paths, tidy
@@ -67,7 +68,7 @@ def find_images(
         # A link to nothing is listed with the files, but is still missing.
         dangling = set(reading.watch.absent(root, list(moved.values())))
         moved = {name: path for name, path in moved.items() if path not in dangling}
-        examples = (f"{name} is {path.removeprefix(prefix)}" for name, path in moved.items())
+        examples = (Example(f"{name} is {path.removeprefix(prefix)}", [path]) for name, path in moved.items())
         reading.report.count("images found in another folder or case than listed", len(moved), examples)
         paths |= moved
 

@@ -17,7 +17,7 @@ from .classes import note_similar_names
 from .features import is_parquet
 from .paths import split_named
 from .reading import Format, Reading
-from .table import Annotations, ObjectRows
+from .table import Annotations, ObjectRows, merged_skeletons
 
 # Files that are part of a dataset, or of a format that is not read, and what to give instead.
 _WRONG_FILES = {
@@ -143,6 +143,9 @@ def _joined(tables: Sequence[Annotations]) -> Annotations:
         category_ids=[id_of[name] for name in names] if ids_agree else None,
         objects=ObjectRows.concatenate([replace(t.objects, image=t.objects.image + start) for t, start in placed]),
         tags=np.concatenate([table.tags + (start, 0) for table, start in placed]),
+        skeletons=merged_skeletons(
+            (pair for table in tables for pair in table.skeletons.items()), tables[-1].sources[0]
+        ),
         source_rows=np.repeat(np.arange(len(tables)), counts),
         positions=np.concatenate([table.positions for table in tables]),
         listed=[table.listed[0] for table in tables],

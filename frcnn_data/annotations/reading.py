@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,9 +12,10 @@ from ..images.header import Exif
 from ..sources.watch import SourceWatch
 from .paths import split_named
 
-Format = Literal["coco", "voc", "yolo", "parquet", "tags", "folder"]
+Format = Literal["coco", "voc", "yolo", "parquet", "table", "labelme", "dota", "tags", "folder"]
 BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
 Crowds = Literal["crowds", "objects"]
+ColumnNames = Mapping[str, str | Sequence[str] | None] | Sequence[str]
 
 MAX_LABEL_FILE_BYTES = 1 << 26  # of a file that holds one image's labels
 _SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
@@ -41,6 +43,8 @@ class ReaderSettings:
     voc_base: int | None
     exif: Exif
     skip_missing: bool
+    keypoints: bool
+    columns: ColumnNames | None
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,47 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.arrays import Doubles, Flags, Indices, Kinds
+from ..core.arrays import Array, Doubles, Flags, Floats, Indices, Kinds
+from ..core.errors import DataError, brief
 from ..core.files import path_in
+from ..core.report import Example
+from ..geometry import rotated
+from ..geometry.keypoints import Skeleton
 from ..images.decode import Decoding
 from ..images.image import ImageFile
 from ..sources.sources import ImageSet, Sources
 
 ImageId = int | str
 CategoryId = int | str
+
+
+def _widened(column: Array, width: int) -> Array:
+    if column.shape[1] == width:
+        return column
+    return np.pad(column, [(0, 0), (0, width - column.shape[1])] + [(0, 0)] * (column.ndim - 2))
+
+
+def _stacked(columns: list[Array]) -> Array:
+    """Sources differ in how many keypoints they have, and in whether they have rotated boxes."""
+    if columns[0].ndim > 1:
+        width = max(column.shape[1] for column in columns)
+        columns = [_widened(column, width) for column in columns]
+    return np.concatenate(columns)
+
+
+def merged_skeletons(named: Iterable[tuple[str, Skeleton]], source: str) -> dict[str, Skeleton]:
+    """By class name. Those that share one must list the same keypoints."""
+    skeletons: dict[str, Skeleton] = {}
+    for name, skeleton in named:
+        first = skeletons.setdefault(name, skeleton)
+        if first.names != skeleton.names:
+            raise DataError(
+                f"{source}: the class {name!r} joins objects with different keypoints, {brief(first.names)} and "
+                f"{brief(skeleton.names)}. Keep them apart, or set keypoints=False."
+            )
+        if first.flips is None:
+            skeletons[name] = skeleton
+    return skeletons
 
 
 @dataclass
@@ -27,8 +60,10 @@ class ObjectRows:
     classes: Indices  # position in `class_names`
     kinds: Kinds
     areas: Doubles  # as the file gives them, or NaN
-    angles: Doubles  # degrees clockwise by which a box was turned; `boxes` holds its bounds
+    angles: Doubles  # degrees clockwise by which `apply_angles` is to turn each box
     shapes: NDArray[np.object_]  # segmentations, as JSON or as plain values; or None
+    keypoints: Floats  # [M, K, 3]; K is 0 where there are none
+    rotated: Doubles  # [M, 5], with zeros for a row that has none; [M, 0] if no row has
 
     @classmethod
     def of(
@@ -41,6 +76,8 @@ class ObjectRows:
         areas: ArrayLike | None = None,
         angles: ArrayLike | None = None,
         shapes: Iterable[object] | None = None,
+        keypoints: Floats | None = None,
+        rotated: Doubles | None = None,
     ) -> Self:
         """From lists. Columns that a format lacks are left out."""
         count = len(image)
@@ -52,26 +89,33 @@ class ObjectRows:
             areas=np.full(count, np.nan) if areas is None else np.asarray(areas, np.float64),
             angles=np.zeros(count) if angles is None else np.asarray(angles, np.float64),
             shapes=np.empty(count, object) if shapes is None else np.fromiter(shapes, object, count),
+            keypoints=np.zeros((count, 0, 3), np.float32) if keypoints is None else keypoints,
+            rotated=np.zeros((count, 0)) if rotated is None else rotated,
         )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+        return cls(*(_stacked([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.image)
 
-    def __getitem__(self, rows: Indices | Flags) -> Self:
+    def __getitem__(self, rows: Indices | Flags | slice) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    def set_rotated(self, rows: Indices | Sequence[int], boxes: ArrayLike) -> None:
+        """Give those rows rotated `boxes` [n, 5]."""
+        if len(rows):
+            self.rotated = _widened(self.rotated, 5)
+            self.rotated[rows] = boxes
+
     def apply_angles(self) -> None:
-        """Replace each box that has an angle by its bounds, once it is turned about its centre."""
+        """Turn each box that has an angle about its centre. That is its rotated box, and its bounds are its box."""
         rows = np.flatnonzero(self.angles)
-        centres = (self.boxes[rows, :2] + self.boxes[rows, 2:]) / 2
-        halves = np.abs(self.boxes[rows, 2:] - self.boxes[rows, :2]) / 2
-        radians = np.radians(self.angles[rows, None])
-        reach = (halves * np.abs(np.cos(radians)) + halves[:, ::-1] * np.abs(np.sin(radians))).round(9)
-        self.boxes[rows] = np.hstack([centres - reach, centres + reach])
+        starts, ends = self.boxes[rows, :2], self.boxes[rows, 2:]
+        turned = np.column_stack([(starts + ends) / 2, np.abs(ends - starts), rotated.wrapped(-self.angles[rows])])
+        self.set_rotated(rows, turned)
+        self.boxes[rows] = rotated.bounds_of(rotated.corners_of(turned)).round(9)
 
 
 @dataclass
@@ -87,6 +131,7 @@ class Annotations:
     category_ids: list[CategoryId] | None = None  # None where the format has none
     objects: ObjectRows = field(default_factory=ObjectRows.of)
     tags: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    skeletons: dict[str, Skeleton] = field(default_factory=dict)  # by name, for the classes that have keypoints
     # Where each image came from. Some proposal files are joined by position in the unfiltered source.
     source_rows: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     positions: Indices = field(default_factory=lambda: np.empty(0, np.int64))
@@ -103,8 +148,13 @@ class Annotations:
         """How a message names an image."""
         return f"{self.sources[self.source_rows[image]]} (image {self.ids[image]!r})"
 
-    def labels(self, images: Indices) -> Iterator[str]:
-        return (self.label(image) for image in images)
+    def example(self, image: int, box: Sequence[float] | None = None) -> Example:
+        """An image, or a box in it, for a finding."""
+        path = path_in(os.path.join(self.roots[self.source_rows[image]], ""), self.files[image])
+        return Example(self.label(image) if box is None else f"{self.label(image)} {box}", [path], box)
+
+    def examples(self, images: Indices) -> Iterator[Example]:
+        return (self.example(image) for image in images)
 
     def paths(self) -> list[str]:
         roots = [os.path.join(root, "") for root in self.roots]
@@ -155,7 +205,9 @@ class Annotations:
             known = {new: id_of[old] for old, new in reversed(new_names.items()) if old in id_of}
             spare = 1 + max((id for id in self.category_ids if isinstance(id, int)), default=0)
             ids = [known.get(name, spare + row) for row, name in enumerate(names)]
-        return replace(self, class_names=names, category_ids=ids, objects=objects, tags=tags)
+        renamed = ((new_names[old], skeleton) for old, skeleton in self.skeletons.items() if old in new_names)
+        skeletons = merged_skeletons(renamed, self.sources[0])
+        return replace(self, class_names=names, category_ids=ids, objects=objects, tags=tags, skeletons=skeletons)
 
 
 def corners_from(numbers: Doubles, box_format: str | None) -> Doubles:

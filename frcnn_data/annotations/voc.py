@@ -139,6 +139,8 @@ def _read_files(paths: list[str], rows: range, reading: Reading) -> _Chunk:
         angles=[item.angle for item in found],
         shapes=(item.polygon and [item.polygon] for item in found),
     )
+    turned = [row for row, item in enumerate(found) if item.rotated]
+    objects.set_rotated(turned, [found[row].rotated or () for row in turned])
     names = [sys.intern(item.name) for item in found]
     return _Chunk(sizes_of([file.size for file in files]), objects, names, np.repeat([f.base for f in files], counts))
 

@@ -18,6 +18,7 @@ class VocObject(NamedTuple):
     is_difficult: bool
     angle: float
     polygon: list[float] | None
+    rotated: list[float] | None  # of an object that has an upright box too
 
 
 class VocFile(NamedTuple):
@@ -53,20 +54,25 @@ def _rotation(attributes: etree._Element) -> float:
     return _number_or_zero(next(values, None))
 
 
+def _rotated(element: etree._Element) -> list[float]:
+    """roLabelImg's centre, size and clockwise radians, as a rotated box."""
+    *box, radians = (float(element.findtext(tag) or "") for tag in ("cx", "cy", "w", "h", "angle"))
+    return [*box, -math.remainder(math.degrees(radians), 360)]
+
+
 def _object(element: etree._Element) -> VocObject:
     """Raises KeyError or ValueError if it lacks a name or a box."""
     parts = {part.tag: part for part in element}
     polygon = _polygon(parts["polygon"]) if "polygon" in parts else None
     angle = _rotation(parts["attributes"]) if "attributes" in parts else 0.0
+    rotated = _rotated(parts["robndbox"]) if "robndbox" in parts else None
     if "bndbox" in parts:
         texts = {part.tag: part.text for part in parts["bndbox"]}
         corners = [float(texts[corner] or "") for corner in _CORNERS]
-    elif "robndbox" in parts:  # roLabelImg's
-        x, y, width, height, radians = (
-            float(parts["robndbox"].findtext(tag) or "") for tag in ("cx", "cy", "w", "h", "angle")
-        )
+    elif rotated:
+        x, y, width, height, degrees = rotated
         corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        angle = math.degrees(radians)
+        angle, rotated = -degrees, None
     else:
         xs, ys = (polygon or [])[0::2], (polygon or [])[1::2]
         corners = [min(xs), min(ys), max(xs), max(ys)]
@@ -74,7 +80,7 @@ def _object(element: etree._Element) -> VocObject:
     if not name or any(map(math.isnan, corners)):
         raise ValueError
     is_difficult = "difficult" in parts and (parts["difficult"].text or "").strip().lower() not in _NOT_DIFFICULT
-    return VocObject(name, corners, is_difficult, angle, polygon)
+    return VocObject(name, corners, is_difficult, angle, polygon, rotated)
 
 
 def _base(root: etree._Element, parts: dict[object, etree._Element]) -> int:

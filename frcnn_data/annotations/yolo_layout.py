@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
 from ..core.errors import DataError, brief
 from ..core.files import folded, joined, stem, text_of
+from ..geometry.keypoints import MAX_KEYPOINTS
 from ..images.header import SUFFIXES
 from .locate import Located, find_images, slashed
 from .paths import split_named, tidy
@@ -30,7 +31,9 @@ class Description:
     base: str  # what its paths are relative to
     names: dict[int, str] | None  # None if nothing says how many classes there are
     splits: dict[str, list[str]]  # each split's folders and lists of pictures, as written
-    keypoint_numbers: int | None  # how many follow a row's box
+    keypoint_shape: tuple[int, int] | None  # how many follow a row's box, and how many numbers each has
+    keypoint_names: Yaml  # by class id
+    flips: list[int]
 
 
 @dataclass
@@ -150,13 +153,19 @@ def _splits_on_disk(folder: str, reading: Reading) -> dict[str, list[str]]:
     return dict(sorted(splits.items()))
 
 
-def _keypoint_numbers(shape: Yaml, source: str) -> int | None:
+def _numbers(listed: Yaml) -> list[int]:
+    items = listed if isinstance(listed, list) else []
+    return [int(item) for item in items if isinstance(item, str) and re.fullmatch(r"[0-9]{1,6}", item)]
+
+
+def _keypoint_shape(shape: Yaml, source: str) -> tuple[int, int] | None:
     match shape:
         case None | "" | []:
             return None
-        case [str(points), "2" | "3" as numbers] if re.fullmatch(r"[0-9]{1,6}", points):
-            return int(points) * int(numbers)
-    raise DataError(f"{source}: kpt_shape must be the number of keypoints, then 2 or 3, not {brief(shape)}.")
+        case [str(points), "2" | "3" as numbers] if _numbers([points]) and int(points) <= MAX_KEYPOINTS:
+            return int(points), int(numbers)
+    expected = f"the number of keypoints, up to {MAX_KEYPOINTS:,}, then 2 or 3"
+    raise DataError(f"{source}: kpt_shape must be {expected}, not {brief(shape)}.")
 
 
 def _only_description(folder: str, reading: Reading) -> str | None:
@@ -180,7 +189,9 @@ def describe(reading: Reading) -> Description:
         base=os.path.join(folder, os.path.expanduser(tidy(base))) if isinstance(base, str) else folder,
         names=_names(settings, folder, reading),
         splits=_listed_splits(settings) or _splits_on_disk(reading.source.images or folder, reading),
-        keypoint_numbers=_keypoint_numbers(settings.get("kpt_shape"), reading.name),
+        keypoint_shape=_keypoint_shape(settings.get("kpt_shape"), reading.name),
+        keypoint_names=settings.get("kpt_names"),
+        flips=_numbers(settings.get("flip_idx")),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from ..annotations.classes import BACKGROUND
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
-from ..core.errors import DataError, printable, require, suggestion
+from ..core.errors import DataError, printable, require, several, suggestion
 from ..core.files import PathLike, absolute, read_with_status, stem, unreadable
 from ..images.normalize import Normalize
 from ..indexed.base import IndexedData
@@ -22,6 +22,7 @@ from ..samplers.items import ItemSampler, RandomSampler, SequentialSampler, Shuf
 from ..samplers.patches import PatchSampler
 from ..samplers.protocol import BaseSampler
 from ..samplers.rois import RoiSampler
+from ..samplers.targets import needs_masks
 from ..sources.copies import SplitBy
 from ..transforms.chain import as_transforms, every_step
 from .overrides import overridden
@@ -95,6 +96,7 @@ class Settings:
             return call
         given = self.data["train"].arguments
         call = Call(call.target, {"levels": train.levels, "bands": given.get("bands")} | call.arguments)
+        call = Call(call.target, {key: given[key] for key in ("flip_pairs",) if key in given} | call.arguments)
         if isinstance(renames := given.get("classes"), dict):
             return call.but(classes={BACKGROUND: BACKGROUND} | renames)
         if train.class_names and (self.is_labelled or len(train.class_names) > 1):
@@ -155,7 +157,11 @@ class _Reader:
     def _needs_masks(self) -> bool:
         given = self._samplers["train"].arguments
         steps = every_step(as_transforms(given.get("augment"), "sampler.augment"))
-        return self._sampler_type is PatchSampler or bool(given.get("targets")) or any(s.needs_masks for s in steps)
+        return (
+            self._sampler_type is PatchSampler
+            or needs_masks(several(given.get("targets")))
+            or any(s.needs_masks for s in steps)
+        )
 
     def _roidb(self, split: str) -> Call[Dataset] | None:
         section = self._sections[split]

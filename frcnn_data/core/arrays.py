@@ -1,4 +1,4 @@
-"""Array types, named by what they hold."""
+"""Array types, named by what they hold; and how float32 is written out."""
 
 from typing import Any
 
@@ -18,3 +18,10 @@ Words = NDArray[np.uint32]
 Octets = NDArray[np.uint8]  # bytes, such as a mask's run lengths
 Pixels = NDArray[np.uint8]  # [H, W, C], unless the name's docstring says otherwise
 Array = NDArray[Any]  # where the type really varies
+
+
+def decimals(values: Floats) -> Doubles:
+    """Rounded to the seven digits that float32 has, so that 10.1 is written as that, and not as 10.100000381."""
+    wide = values.astype(np.float64)
+    scales = 10.0 ** (6 - np.floor(np.log10(np.abs(wide).clip(1, 1e6))))
+    return np.round(wide * scales) / scales + 0.0

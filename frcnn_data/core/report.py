@@ -1,9 +1,11 @@
 """What a build repaired, dropped or could not accept."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,11 +13,38 @@ from .errors import DataError, printable
 
 log = logging.getLogger("frcnn_data")
 EXAMPLES = 3
+SPOTS = 8
+
+
+class Example(NamedTuple):
+    """A case of a finding that can be shown: its words, the paths of its pictures, and any box in them."""
+
+    text: str
+    paths: Sequence[str]
+    box: Sequence[float] | None = None
+
+
+class Spot(msgspec.Struct):
+    """An `Example` as it is kept. Its paths are `printable`."""
+
+    paths: list[str]
+    box: list[float] | None = None
 
 
 class Finding(msgspec.Struct):
+    """How often something was found, its first few cases in words, and the first `spots` where it can be seen."""
+
     count: int = 0
     examples: list[str] = []
+    spots: list[Spot] = []
+
+    def add(self, example: str | Example) -> None:
+        text, paths, box = Example(example, ()) if isinstance(example, str) else example
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(printable(text))
+        if paths and len(self.spots) < SPOTS:
+            is_finite = box is not None and all(map(math.isfinite, box))
+            self.spots.append(Spot(list(map(printable, paths)), list(box) if box and is_finite else None))
 
 
 class Report:
@@ -26,11 +55,12 @@ class Report:
         self.findings: dict[str, Finding] = {}
         self.errors: dict[str, None] = {}  # in order, each once
 
-    def count(self, what: str, count: int, examples: Iterable[str]) -> None:
+    def count(self, what: str, count: int, examples: Iterable[str | Example]) -> None:
         if count:
             finding = self.findings.setdefault(what, Finding())
             finding.count += int(count)
-            finding.examples += map(printable, islice(examples, EXAMPLES - len(finding.examples)))
+            for example in islice(examples, SPOTS - len(finding.spots)):
+                finding.add(example)
 
     def error(self, message: str) -> None:
         if not self.keep_going:

@@ -9,13 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Kinds, Labels
+from ..core.arrays import Array, Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels
 from ..core.errors import require
+from . import projection, rotated
 from .boxes import IGNORED, OBJECT, are_slivers, areas, rows_at_least
+from .keypoints import Poses, swapped
 from .run_lengths import Masks, rectangles_of
-from .view import View, transform_by_view
+from .view import View, slants_of, transform_by_view
 
 _NOT_COLUMNS = ("view_rows", "views", "width", "height", "moves")
+_ROUNDING = 0.01  # pixels
 
 
 def _is_slanted(view: View) -> bool:
@@ -115,7 +118,7 @@ class Instances(msgspec.Struct, frozen=True, dict=True, kw_only=True):
             if part.view_rows is not None:
                 view_rows[start : start + len(part)] += part.view_rows
             start += len(part.source_boxes)
-        columns = {name: _joined([getattr(part, name) for part in parts]) for name in _column_names(cls)}
+        columns = {name: _joined([getattr(part, name) for part in parts], parts) for name in _column_names(cls)}
         return replace(first, views=tuple(views), view_rows=view_rows, **columns)
 
 
@@ -125,24 +128,41 @@ def _column_names(kind: type[Instances]) -> list[str]:
 
 
 def _taken(column: Any, rows: Indices) -> Any:
+    if column is None:
+        return None
     # `take` is several times faster than indexing, for a table of boxes.
     return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column[rows]
 
 
-def _joined(parts: list[Any]) -> Any:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else type(parts[0]).concatenate(parts)
+def _blank(like: Any, count: int) -> Any:
+    return np.zeros((count, *like.shape[1:]), like.dtype) if isinstance(like, np.ndarray) else like.blank(count)
+
+
+def _joined(columns: list[Any], tables: Sequence[Instances]) -> Any:
+    """A table that lacks an optional column gets blank rows."""
+    given = [column for column in columns if column is not None]
+    if not given:
+        return None
+    first = given[0]
+    if len(given) < len(columns):
+        pairs = zip(columns, tables, strict=True)
+        given = [_blank(first, len(table)) if column is None else column for column, table in pairs]
+    return np.concatenate(given) if isinstance(first, np.ndarray) else type(first).concatenate(given)
 
 
 class Objects(Instances, frozen=True, kw_only=True):
-    """A scene's annotations: `boxes` [N, 4], `labels` [N] from 1, `kinds` [N] and `masks`.
+    """A scene's annotations: `boxes` [N, 4], `labels` [N] from 1, `kinds` [N], `masks`, `keypoints` and
+    `rotated_boxes`.
 
     A kind is 0 for an object, 1 for a crowd and 2 for an ignored object. Under a turn, the box of a row with a mask
-    bounds what shows of the mask.
+    bounds what shows of the mask. That of a row with a rotated box always bounds what shows of that.
     """
 
     labels: Labels
     kinds: Kinds
     masks: Masks
+    source_poses: Poses | None = None
+    source_rotated: Floats | None = None
 
     @classmethod
     def of(
@@ -153,13 +173,27 @@ class Objects(Instances, frozen=True, kw_only=True):
         height: int,
         kinds: ArrayLike = OBJECT,
         masks: Masks | None = None,
+        keypoints: ArrayLike | Poses | None = None,
+        rotated_boxes: ArrayLike | None = None,
     ) -> Self:
-        """New objects in a scene of that size, from `boxes` [N, 4] in its coordinates and `labels` [N]."""
+        """New objects in a scene of that size, from `boxes` [N, 4] in its coordinates and `labels` [N].
+
+        They may have `keypoints` [N, K, 3] and `rotated_boxes` [N, 5].
+        """
         corners = _as_boxes(boxes)
         count = len(corners)
         require(masks is None or len(masks) == count, "masks", masks, f"one for each of {count} boxes")
+        poses = keypoints if isinstance(keypoints, Poses | None) else Poses(np.array(keypoints, np.float32))
+        if poses is not None:
+            shape = poses.points.shape
+            require(len(shape) == 3 and shape[::2] == (count, 3), "keypoints", shape, f"of shape [{count}, K, 3]")
+        turned = None if rotated_boxes is None else np.array(rotated_boxes, np.float32)
+        if turned is not None:
+            require(turned.shape == (count, 5), "rotated_boxes", turned.shape, f"of shape [{count}, 5]")
         return cls(
             source_boxes=corners,
+            source_poses=poses,
+            source_rotated=turned,
             labels=_as_column("labels", labels, np.int64, count),
             kinds=_as_column("kinds", kinds, np.uint8, count),
             masks=Masks.none(count) if masks is None else masks,
@@ -172,6 +206,46 @@ class Objects(Instances, frozen=True, kw_only=True):
     def truth_count(self) -> int:
         """How many are neither crowds nor ignored."""
         return len(self.kinds) - int(np.count_nonzero(self.kinds))
+
+    def _slants(self) -> tuple[Indices, Doubles]:
+        view_rows = np.zeros(len(self), np.int64) if self.view_rows is None else self.view_rows
+        return view_rows, slants_of(self.views, self.width, self.height)
+
+    def moved_points(self, points: Floats) -> Floats:
+        """[N, K, 3] x, y and visibility, from each row's source to the scene. Those out of view become zeros."""
+        return projection.moved_points(points, *self._slants())
+
+    @property
+    def keypoints(self) -> Floats | None:
+        """[N, K, 3] in the scene, with zeros for those out of view. None unless the batch is to have them.
+
+        Left and right have changed places in a row that is mirrored.
+        """
+        if (poses := self.source_poses) is None:
+            return None
+        is_mirrored = np.array([view.warp.determinant < 0 for view in self.views])
+        is_mirrored = is_mirrored.repeat(len(self)) if self.view_rows is None else is_mirrored[self.view_rows]
+        return swapped(self.moved_points(poses.points), self.labels, poses.flips, is_mirrored)
+
+    @property
+    def rotated_boxes(self) -> Floats | None:
+        """[N, 5] in the scene, each cut back along its own sides to what shows. None if the roidb has none."""
+        if self.source_rotated is None:
+            return None
+        corners = rotated.corners_of(rotated.or_upright(self.source_rotated, self.source_boxes))
+        return projection.moved_rotated(corners, *self._slants())[0]
+
+    def with_columns_of(self, other: "Objects") -> Self:
+        """With blank keypoints and rotated boxes, where it lacks those that `other` has."""
+        poses, turned = self.source_poses, self.source_rotated
+        if other.source_poses is not None and (poses is None or poses.flips is None):
+            points = _blank(other.source_poses.points, len(self)) if poses is None else poses.points
+            poses = Poses(points, other.source_poses.flips)
+        if other.source_rotated is not None and turned is None:
+            turned = _blank(other.source_rotated, len(self))
+        if poses is self.source_poses and turned is self.source_rotated:
+            return self
+        return replace(self, source_poses=poses, source_rotated=turned)
 
     def ignoring(self, rows: Indices | Flags | Sequence[int]) -> Self:
         """With those rows marked as ignored: they are not trained on, and nothing on them becomes background."""
@@ -187,7 +261,7 @@ class Objects(Instances, frozen=True, kw_only=True):
 
     def slivers(self, side: float, aspect: float, share: float) -> Flags:
         """Which objects' boxes have a side of at most `side`, `aspect` or more, or at most `share` of their area."""
-        bounds = super()._transformed_boxes() if self._follows_masks else self.boxes
+        bounds = super()._transformed_boxes() if self._is_tightened else self.boxes
         shrinks = np.array([abs(view.warp.determinant) for view in self.views])
         shrinks = shrinks.repeat(len(self)) if self.view_rows is None else shrinks[self.view_rows]
         return are_slivers(self.boxes, bounds, self.source_boxes, shrinks, self.kinds, (side, aspect, share))
@@ -196,8 +270,21 @@ class Objects(Instances, frozen=True, kw_only=True):
     def _follows_masks(self) -> bool:
         return any(map(_is_slanted, self.views)) and bool(self.masks.are_present.any())
 
+    @property
+    def _is_tightened(self) -> bool:
+        return self.source_rotated is not None or self._follows_masks
+
+    def _tighten_to_rotated(self, boxes: Boxes, turned: Floats) -> None:
+        bounds = projection.moved_rotated(rotated.corners_of(turned), *self._slants())[1]
+        tight = np.hstack([np.maximum(boxes, bounds)[:, :2], np.minimum(boxes, bounds)[:, 2:]])
+        tight[(tight[:, 2:] <= tight[:, :2]).any(axis=1)] = 0
+        is_tighter = (turned[:, 2] > 0) & (np.abs(tight - boxes) > _ROUNDING).any(axis=1)
+        boxes[is_tighter] = tight[is_tighter]
+
     def _transformed_boxes(self) -> Boxes:
         boxes = super()._transformed_boxes()
+        if self.source_rotated is not None:
+            self._tighten_to_rotated(boxes, self.source_rotated)
         if not self._follows_masks:
             return boxes
         for row in np.flatnonzero(self.masks.are_present & (areas(boxes) > 0)).tolist():

@@ -1,12 +1,13 @@
-"""Kernels that carry boxes through a warp and clip them. `View` is the way to call them."""
+"""Kernels that carry boxes and keypoints through a warp and clip them. `View` is the way to call them."""
 
 import numpy as np
 
-from ..core.arrays import Boxes, Doubles, Indices
+from ..core.arrays import Boxes, Doubles, Floats, Indices
 from ..core.kernels import inner_loop, short_kernel
 
 # An upright warp's x, y, x_step and y_step; then the left, top, right and bottom of where it shows.
 Placement = tuple[float, float, float, float, float, float, float, float]
+_HAIR = 1e-3  # by which rounding may put a point on an edge outside it
 
 
 @inner_loop
@@ -103,6 +104,78 @@ def slanted_bounds(boxes: Boxes, view_rows: Indices, slants: Doubles) -> Boxes:
     for i in range(len(boxes)):
         slant = slants[view_rows[i]]
         _move_slanted(boxes[i], slant[:2], slant[2:], polygon, spare, result[i])
+    return result
+
+
+@inner_loop
+def _extent(polygon: Doubles, count: int, x: float, y: float) -> tuple[float, float]:
+    """The least and the most of a polygon along the direction (x, y)."""
+    least, most = np.inf, -np.inf
+    for point in range(count):
+        along = polygon[point, 0] * x + polygon[point, 1] * y
+        least, most = min(least, along), max(most, along)
+    return least, most
+
+
+@inner_loop
+def _width_axis(corners: Doubles) -> tuple[float, float]:
+    """The direction of the width of the smallest rectangle around a parallelogram, which shares its longer side."""
+    x, y = corners[1, 0] - corners[0, 0], corners[1, 1] - corners[0, 1]
+    other_x, other_y = corners[3, 0] - corners[0, 0], corners[3, 1] - corners[0, 1]
+    if np.hypot(x, y) < np.hypot(other_x, other_y):
+        x, y = other_y, -other_x
+    elif x * other_y < y * other_x:  # mirrored
+        x, y = -x, -y
+    length = np.hypot(x, y)
+    return (x / length, y / length) if length else (1.0, 0.0)
+
+
+@short_kernel
+def moved_rotated(corners: Doubles, view_rows: Indices, slants: Doubles) -> tuple[Floats, Boxes]:
+    """The rotated box and the upright one around what shows of each rectangle [N, 4, 2], or else zeros."""
+    rotated = np.zeros((len(corners), 5), np.float32)
+    bounds = np.zeros((len(corners), 4), np.float32)
+    polygons = np.empty((2, 2 + slants.shape[1], 2))
+    polygon, spare = polygons[0], polygons[1]
+    for i in range(len(corners)):
+        slant = slants[view_rows[i]]
+        for corner in range(4):
+            for axis in range(2):
+                row = slant[axis]
+                polygon[corner, axis] = row[0] * corners[i, corner, 0] + row[1] * corners[i, corner, 1] + row[2]
+        x, y = _width_axis(polygon)
+        count = 4
+        for plane in slant[2:]:
+            count = _clip(polygon, count, plane, spare)
+            polygon, spare = spare, polygon
+        if not count:
+            continue
+        bounds[i, 0], bounds[i, 2] = _extent(polygon, count, 1.0, 0.0)
+        bounds[i, 1], bounds[i, 3] = _extent(polygon, count, 0.0, 1.0)
+        start, stop = _extent(polygon, count, x, y)
+        top, bottom = _extent(polygon, count, -y, x)
+        along, across = (start + stop) / 2, (top + bottom) / 2
+        rotated[i, 0], rotated[i, 1] = along * x - across * y, along * y + across * x
+        rotated[i, 2], rotated[i, 3] = stop - start, bottom - top
+        rotated[i, 4] = np.degrees(np.arctan2(0.0 - y, x))
+    return rotated, bounds
+
+
+@short_kernel
+def moved_points(points: Floats, view_rows: Indices, slants: Doubles) -> Floats:
+    """Keypoints [N, K, 3] in the scene. Those that do not show there become zeros."""
+    result = np.zeros(points.shape, np.float32)
+    for i in range(len(points)):
+        slant = slants[view_rows[i]]
+        for point in range(points.shape[1]):
+            x = slant[0, 0] * points[i, point, 0] + slant[0, 1] * points[i, point, 1] + slant[0, 2]
+            y = slant[1, 0] * points[i, point, 0] + slant[1, 1] * points[i, point, 1] + slant[1, 2]
+            shows = points[i, point, 2] > 0
+            for plane in range(2, len(slant)):
+                shows &= slant[plane, 0] * x + slant[plane, 1] * y + slant[plane, 2] >= -_HAIR
+            if shows:
+                result[i, point, 0], result[i, point, 1] = max(x, 0.0), max(y, 0.0)
+                result[i, point, 2] = points[i, point, 2]
     return result
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ..core.arrays import Boxes, Indices
+from ..core.arrays import Boxes, Doubles, Indices
 from . import projection
 from .warp import IDENTITY, Number, Warp
 
@@ -151,7 +151,11 @@ def transform_by_view(boxes: Boxes, view_rows: Indices, views: Sequence[View], w
     if all(view.is_upright for view in views):
         placements = np.array([view.placement(width, height) for view in views])
         return projection.upright_bounds_by_view(boxes, view_rows, placements)
+    return projection.slanted_bounds(boxes, view_rows, slants_of(views, width, height))
+
+
+def slants_of(views: Sequence[View], width: int, height: int) -> Doubles:
+    """Any views as the kernels take them: each one's matrix from its source, then the half-planes where it shows."""
     slants = [[*view.warp.inverse().rows(), *view.half_planes(width, height)] for view in views]
     most = max(map(len, slants))
-    padded = [slant + [_EVERYWHERE] * (most - len(slant)) for slant in slants]
-    return projection.slanted_bounds(boxes, view_rows, np.array(padded, np.float64))
+    return np.array([slant + [_EVERYWHERE] * (most - len(slant)) for slant in slants], np.float64)

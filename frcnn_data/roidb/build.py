@@ -12,13 +12,24 @@ import numpy as np
 from ..annotations import coco
 from ..annotations.classes import BACKGROUND, checked_classes, choose_classes
 from ..annotations.read import concatenate, read_source
-from ..annotations.reading import AnnotationSource, BoxFormat, Crowds, Format, ReaderSettings, Reading, parse_split
+from ..annotations.reading import (
+    AnnotationSource,
+    BoxFormat,
+    ColumnNames,
+    Crowds,
+    Format,
+    ReaderSettings,
+    Reading,
+    parse_split,
+)
+from ..annotations.skeletons import checked_pairs, skeletons_by_label
 from ..annotations.table import Annotations, ObjectRows
 from ..core import store
 from ..core.errors import brief, require, require_choice, require_int, require_number
 from ..core.files import PathLike, absolute, local
 from ..core.report import Report, log, summarize
 from ..core.watch import digest_of
+from ..geometry.keypoints import FlipPairs
 from ..images.decode import Decoding
 from ..images.header import Exif
 from ..images.levels import Bands, Levels, checked_bands, checked_levels
@@ -38,7 +49,7 @@ from .objects import write_annotations
 from .scoredb import Joined, Ranking, write_proposals
 
 # Raise it with any change to what a reader makes of a file, so that stores built before are built again.
-READERS_REVISION = 2
+READERS_REVISION = 3
 
 InMemory = Any  # a dict, or a pycocotools.COCO
 
@@ -52,6 +63,7 @@ class _Recipe:
     reader: ReaderSettings
     ranking: Ranking
     masks: bool
+    flip_pairs: FlipPairs | None
     min_object_area: float
     levels: Levels | None
     bands: Bands | None
@@ -165,6 +177,9 @@ class _Build:
         table = choose_classes(table, recipe.reader.classes, report)
         levels = recipe.levels or survey_levels(table.paths(), recipe.bands, self.watch)
         decoding = Decoding(recipe.reader.exif, levels, recipe.bands)
+        keypoint_count = max((len(skeleton.names) for skeleton in table.skeletons.values()), default=0)
+        table.objects.keypoints = table.objects.keypoints[:, :keypoint_count]  # `classes` may have dropped the rest
+        skeletons = skeletons_by_label(table, recipe.flip_pairs)
         with ColumnWriter(version) as writer:
             write_annotations(table, recipe.min_object_area, recipe.masks, writer, report)
             table.objects = ObjectRows.of()  # their shapes keep the whole annotation file in memory
@@ -178,6 +193,8 @@ class _Build:
                 bands=decoding.bands,
                 has_masks=recipe.masks,
                 lists_classes=lists_classes,
+                keypoint_count=keypoint_count,
+                skeletons=skeletons,
                 findings=report.findings,
             )
             writer.finish(meta)
@@ -195,11 +212,14 @@ def build_roidb(
     id_prefix: str | Sequence[str] = "",
     classes: Sequence[str] | Mapping[str, str] | None = None,
     masks: bool = False,
+    keypoints: bool = True,
+    flip_pairs: FlipPairs | None = None,
     min_object_area: float = 0.0,
     min_proposal_area: float = 0.0,
     missing_images: Literal["error", "skip"] = "error",
     missing_proposals: Literal["error", "allow"] = "error",
     box_format: BoxFormat | None = None,
+    columns: ColumnNames | None = None,
     crowds: Crowds | None = None,
     exif: Exif = "upright",
     levels: tuple[float, float] | None = None,
@@ -215,7 +235,8 @@ def build_roidb(
 
     Args:
         annotations: a COCO JSON file, dict or `pycocotools.COCO`; a Pascal VOC folder; a YOLO `data.yaml`,
-            `obj.data` or folder; Hugging Face's Parquet shards; or `{file: [class names]}`. A list of them is
+            `obj.data` or folder; a labelme or DOTA folder; Hugging Face's Parquet shards; a table with a row a box,
+            as CSV, TSV, Parquet, a data frame or a list of dicts; or `{file: [class names]}`. A list of them is
             concatenated, and `images`, `split`, `format` and `id_prefix` may then be lists too. None takes `images`
             as unlabelled.
         images: the folder of the pictures, where the annotations do not say.
@@ -229,11 +250,17 @@ def build_roidb(
         classes: the names to keep, in label order; another roidb's `class_names`; or a map from old names to new,
             which renames and merges. Objects of other classes are dropped.
         masks: whether to keep segmentations.
+        keypoints: whether to keep them, if the annotations have any.
+        flip_pairs: the keypoints that change places in a mirror, by name or by number from 0. None takes them from
+            names such as `left_eye`, or from YOLO's `flip_idx`.
         min_object_area: objects whose clipped box is smaller, in pixels, are not trained on.
         min_proposal_area: smaller proposals are dropped.
         missing_images: "skip" leaves out images that are missing, or whose size cannot be read.
         missing_proposals: "allow" accepts images that the proposals do not cover.
-        box_format: what a `bbox` holds. None means "xywh" for COCO, and for Parquet the one reading that fits.
+        box_format: what a `bbox` holds. None means "xywh" for COCO, and for Parquet and tables what the
+            columns' names say, or else the one reading that fits.
+        columns: for a table whose columns have unusual names, which one is what, as in `{"image": "photo",
+            "label": "animal", "box": ["a", "b", "c", "d"]}`. For one without a header, a list of their names.
         crowds: "objects" trains on annotations marked `iscrowd`, and "crowds" on none. None trains only on
             CVAT's masks, which it always marks so.
         exif: the frame to use where the upright and the stored one both have the annotated size.
@@ -260,13 +287,23 @@ def build_roidb(
     recipe = _Recipe(
         sources=_sources(annotations, images, split, format, id_prefix),
         proposals=[] if proposals is None else [_proposal_source(source) for source in _listed(proposals)],
-        reader=ReaderSettings(checked_classes(classes), box_format, crowds, voc_base, exif, missing_images == "skip"),
+        reader=ReaderSettings(
+            classes=checked_classes(classes),
+            box_format=box_format,
+            crowds=crowds,
+            voc_base=voc_base,
+            exif=exif,
+            skip_missing=missing_images == "skip",
+            keypoints=bool(keypoints),
+            columns=columns,
+        ),
         ranking=Ranking(
             top_n=None if top_n is None else require_int("top_n", top_n),
             min_area=require_number("min_proposal_area", min_proposal_area),
             allow_missing=missing_proposals == "allow",
         ),
         masks=bool(masks),
+        flip_pairs=checked_pairs(flip_pairs),
         min_object_area=require_number("min_object_area", min_object_area),
         levels=checked_levels(levels),
         bands=checked_bands(bands),

@@ -20,12 +20,13 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from ..core import locks
-from ..core.arrays import Array, Indices, Labels
+from ..core.arrays import Array, Floats, Indices, Labels
 from ..core.files import open_regular, path_in, read_with_status, sync, write_atomically
 from ..core.kept import seal, unseal
 from ..core.report import Finding
 from ..core.store import DamagedStore
 from ..core.watch import digest_of
+from ..geometry.keypoints import Skeleton, flip_table
 from ..geometry.run_lengths import Masks
 from ..images.decode import Decoding
 from ..images.header import MAX_PIXELS, SUFFIXES, Exif
@@ -64,6 +65,8 @@ LAYOUT = {
     "areas": Column("<f4", (), True),
     "masks": Column("u1", (), True),
     "mask_offsets": Column("<i8", (), True),
+    "keypoints": Column("<f4", (3,)),  # `Meta.keypoint_count` rows for each
+    "rotated_boxes": Column("<f4", (5,)),  # empty if no annotation has one
     # Labels without boxes, and proposals
     "tags": Column("<i8", (), True),
     "tag_offsets": Column("<i8", (), True),
@@ -76,14 +79,18 @@ LAYOUT = {
     "original_areas": Column("<f8"),
     "original_labels": Column("<i4"),
     "original_kinds": Column("u1"),
+    "original_keypoints": Column("<f4", (3,)),
+    "original_rotated_boxes": Column("<f4", (5,)),
     "original_mask_rows": Column("<i8"),  # in `masks`; or, counted on from its last, in `dropped_masks`
     "dropped_masks": Column("u1"),
     "dropped_mask_offsets": Column("<i8"),
 }
 INDEXES = "archives"  # the folder, beside the versions, with the indexes of archives and what was unpacked from them
-_FORMAT_1_COLUMNS = list(LAYOUT)[:19]
+_FORMAT_1_COLUMNS = [name for name, column in LAYOUT.items() if column.is_identity]
+_FORMAT_1_COLUMNS += ["root_rows", "files", "file_offsets"]
 _SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified when it is first needed, or by `check`.
-_BULK = ("proposals", "scores", "masks", "dropped_masks", *(name for name in LAYOUT if name.startswith("original")))
+_BULK = ["proposals", "scores", "masks", "dropped_masks", "keypoints"]
+_BULK += [name for name in LAYOUT if name.startswith("original")]
 
 
 class Listed(msgspec.Struct):
@@ -103,6 +110,8 @@ class Meta(msgspec.Struct, kw_only=True):
     bands: Bands | None = None
     has_masks: bool
     lists_classes: bool  # if not, any that it has were asked for, and their ids mean nothing
+    keypoint_count: int = 0
+    skeletons: list[Skeleton | None] = []  # by label, if there are keypoints
     findings: dict[str, Finding]
     columns: dict[str, Listed] = {}
     digest: str = ""
@@ -146,13 +155,14 @@ class ColumnWriter(ExitStack):
             rows = np.ascontiguousarray(values, LAYOUT[name].dtype)
         self._files[name].write(rows.data if rows.size else b"")
         self._hashes[name].update(rows.reshape(-1).data)
-        self._rows[name] += len(rows)
+        self._rows[name] += rows.size // math.prod(LAYOUT[name].row_shape)
 
     def append_texts(self, name: str, texts: Iterable[bytes]) -> None:
-        """Write the column `{name}s` and its offsets."""
+        """Append to the column `{name}s` and its offsets."""
         texts = list(texts)
+        offsets = self._rows[f"{name}s"] + offsets_of([len(text) for text in texts])
         self.append(f"{name}s", np.frombuffer(b"".join(texts), np.uint8))
-        self.append(f"{name}_offsets", offsets_of([len(text) for text in texts]))
+        self.append(f"{name}_offsets", offsets[1:] if self._rows[f"{name}_offsets"] else offsets)
 
     def finish(self, meta: Meta) -> None:
         for file in self._files.values():
@@ -223,6 +233,7 @@ class Columns:
         self.proposals = self._arrays["proposals"]
         self.scores = self._arrays["scores"]
         self.proposal_offsets = self._arrays["proposal_offsets"]
+        self.has_rotated_boxes = len(self._arrays.get("rotated_boxes", ())) > 0
 
         if not isinstance(self.meta, _Format1Meta):
             for name, array in self._arrays.items():
@@ -336,6 +347,14 @@ class Columns:
 
     def image_tags(self, row: int) -> Labels:
         return self.tags[self.tag_offsets.item(row) : self.tag_offsets.item(row + 1)]
+
+    def keypoints(self, name: str = "keypoints") -> Floats:
+        """[annotations, K, 3], of a store that has some."""
+        return self.column(name).reshape(-1, self.meta.keypoint_count, 3)
+
+    @cached_property
+    def flips(self) -> Indices:
+        return flip_table(self.meta.skeletons, self.meta.keypoint_count)
 
     def masks_at(self, annotated: slice) -> Masks:
         if not self.meta.has_masks:

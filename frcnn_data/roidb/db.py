@@ -2,84 +2,39 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, get_args, overload
+from typing import TYPE_CHECKING, get_args, overload
 
 import numpy as np
 
 from ..annotations.table import CategoryId, ImageId
 from ..core import seeds, store
-from ..core.arrays import Array, Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Sizes
+from ..core.arrays import Array, Doubles, Flags, Floats, Indices, Labels, Pixels, Sizes
 from ..core.errors import require, require_choice, require_number
 from ..core.files import PathLike, refuse_to_replace
 from ..core.kept import kept
 from ..core.report import Finding, summarize
 from ..core.watch import digest_of
-from ..geometry.boxes import CROWD, IGNORED, OBJECT
-from ..geometry.instances import Objects, Proposals
-from ..geometry.view import View
+from ..geometry.keypoints import Skeleton
 from ..images.decode import Decoding
 from ..images.image import ImageFile
-from ..images.layer import Layer
 from ..images.levels import Levels
+from ..images.masks import whole_masks
 from ..images.recent import Reuse
 from ..proposals import pickles
 from ..proposals.table import Entry
 from ..sources import copies
 from ..sources.copies import SplitBy
 from ..transforms.scene import Scene
+from .as_coco import coco_dataset, indexed
 from .columns import Columns, ranges_of
-from .export import coco_dataset
 from .moments import stats_from, target_moments
+from .record import ALL_EXTRAS, AnnotationTable, Extras, Record, record_of, scene_of
 from .stats import BoxStats
 
 if TYPE_CHECKING:
     from pycocotools.coco import COCO
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """One image of a roidb. Boxes are `x1, y1, x2, y2` in its own pixels, and the arrays are the caller's.
-
-    Attributes:
-        image_id: as the annotations have it.
-        path: of its file. It may be a URL, or lead into an archive.
-        width: in pixels.
-        height: in pixels.
-        gt_boxes: float32 [N, 4].
-        gt_labels: int64 [N], from 1.
-        proposals: float32 [M, 4], best first.
-        scores: float32 [M].
-        crowd_boxes: float32 [C, 4].
-        ignored_boxes: float32 [I, 4], those marked `difficult` or `ignore`.
-        image_labels: the sorted labels that it is known to show, with or without a box.
-    """
-
-    image_id: ImageId
-    path: str
-    width: int
-    height: int
-    gt_boxes: Boxes
-    gt_labels: Labels
-    proposals: Boxes
-    scores: Floats
-    crowd_boxes: Boxes
-    ignored_boxes: Boxes
-    image_labels: Labels
-
-
-class AnnotationTable(NamedTuple):
-    """Every annotation of a roidb, a row each."""
-
-    images: Indices  # its image's index
-    rows: Indices  # its place among that image's annotations
-    boxes: Boxes
-    labels: Labels
-    kinds: Kinds
-    areas: Floats
-    has_mask: Flags
 
 
 class ScoreDB:
@@ -161,6 +116,30 @@ class RoiDB:
     def has_masks(self) -> bool:
         """Whether it was built with `masks=True`."""
         return self.columns.meta.has_masks
+
+    @property
+    def keypoint_count(self) -> int:
+        """K: how many keypoints the class with the most has, or 0. The other classes' are padded with zeros."""
+        return self.columns.meta.keypoint_count
+
+    @property
+    def skeletons(self) -> list[Skeleton | None]:
+        """By label, its keypoints' `names`, `flips` and `edges`; None for a class without keypoints."""
+        return list(self.columns.meta.skeletons) or [None] * len(self.class_names)
+
+    @property
+    def has_rotated_boxes(self) -> bool:
+        """Whether any of its annotations is one."""
+        return self.columns.has_rotated_boxes
+
+    def extras_fingerprint(self, extras: Extras) -> str:
+        """Of the optional labels, which `fingerprint` leaves out. It is empty if there are none among `extras`."""
+        meta, parts = self.columns.meta, []
+        if extras.keypoints and self.keypoint_count:
+            parts += [str(meta.columns["keypoints"].checksum).encode(), self.columns.flips.tobytes()]
+        if extras.rotated_boxes and self.has_rotated_boxes:
+            parts.append(str(meta.columns["rotated_boxes"].checksum).encode())
+        return digest_of(parts)[:16] if parts else ""
 
     @property
     def lists_classes(self) -> bool:
@@ -255,54 +234,22 @@ class RoiDB:
         """An image's file, not yet read."""
         return self.columns.image_file(self._selection[index], decoding or self.decoding)
 
-    def scene(self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None) -> Scene:
+    def scene(
+        self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None, extras: Extras = ALL_EXTRAS
+    ) -> Scene:
         """An image with its objects and proposals, as a sampler's first step gets it. Nothing is read or copied."""
         columns, row = self.columns, self._selection[index]
-        image = columns.image_file(row, decoding or columns.decoding, reuse)
-        width, height = image.size
-        views = (View(image.size),)
-        annotated, proposed = columns.annotated(row), columns.proposed(row)
-        objects = Objects(
-            source_boxes=columns.boxes[annotated],
-            labels=columns.labels[annotated],
-            kinds=columns.kinds[annotated],
-            masks=columns.masks_at(annotated),
-            views=views,
-            width=width,
-            height=height,
-            moves=0,
-        )
-        proposals = Proposals(
-            source_boxes=columns.proposals[proposed],
-            scores=columns.scores[proposed],
-            stored_rows=np.arange(proposed.stop - proposed.start),
-            views=views,
-            width=width,
-            height=height,
-            moves=0,
-        )
-        layers = (Layer(image, views[0]),)
-        tags = columns.image_tags(row)
-        return Scene(width=width, height=height, layers=layers, objects=objects, proposals=proposals, tags=tags)
+        return scene_of(columns, row, columns.image_file(row, decoding or columns.decoding, reuse), extras)
 
-    def _record(self, row: int) -> Record:
-        columns = self.columns
-        annotated, proposed = columns.annotated(row), columns.proposed(row)
-        boxes, labels, kinds = columns.boxes[annotated], columns.labels[annotated], columns.kinds[annotated]
-        width, height = columns.size(row)
-        return Record(
-            image_id=columns.image_id(row),
-            path=columns.path(row),
-            width=width,
-            height=height,
-            gt_boxes=boxes[kinds == OBJECT],
-            gt_labels=labels[kinds == OBJECT],
-            proposals=columns.proposals[proposed].copy(),
-            scores=columns.scores[proposed].copy(),
-            crowd_boxes=boxes[kinds == CROWD],
-            ignored_boxes=boxes[kinds == IGNORED],
-            image_labels=np.union1d(labels, columns.image_tags(row)),
-        )
+    def image(self, index: int) -> Pixels:
+        """An image as training decodes it: RGB uint8 [H, W, 3], in the frame that its boxes are in."""
+        return self.scene(index).render()
+
+    def masks(self, index: int) -> Flags:
+        """bool [N, H, W], one for each of its `gt_boxes`; all false for an object without a segmentation."""
+        if not self.has_masks:
+            raise ValueError(f"{self.path} has no masks. Build it with masks=True.")
+        return whole_masks(self.scene(index).objects)
 
     @overload
     def __getitem__(self, index: int) -> Record: ...
@@ -315,7 +262,7 @@ class RoiDB:
         if np.ndim(index):
             indices = np.asarray(index)
             return RoiDB(self.columns, self.rows[indices if indices.size else slice(0)])
-        return self._record(self._selection[operator.index(index)])  # type: ignore[arg-type]
+        return record_of(self.columns, self._selection[operator.index(index)])  # type: ignore[arg-type]
 
     # Views
 
@@ -394,7 +341,7 @@ class RoiDB:
         Clipping and drops by size are undone. Ignored objects become crowds, which is all that it knows.
         """
         image_ids = [self.coco_image_id(index) for index in range(len(self))]
-        return coco_dataset(self.columns, self.rows, image_ids, self.coco_category_ids)
+        return indexed(coco_dataset(self.columns, self.rows, image_ids, self.coco_category_ids))
 
     def verify(self) -> None:
         """Read the whole store, and raise a DataError if a byte has changed. Opening skips its largest columns."""

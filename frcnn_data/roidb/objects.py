@@ -1,28 +1,32 @@
 """Cleans the annotations, once for every format, and writes them."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
-from ..annotations.table import Annotations
+from ..annotations.table import Annotations, ObjectRows
 from ..core.arrays import Boxes, Doubles, Flags, Indices
 from ..core.documents import parse_json, to_json
 from ..core.report import Report
 from ..core.work import progress
-from ..geometry import segmentations
+from ..geometry import keypoints, segmentations
 from ..geometry.boxes import CROWD, OBJECT, areas
 from .columns import ColumnWriter, offsets_of
 
 _LEAST_SIDE = 0.01  # a thousandth of a pixel could round to nothing once the box is scaled
+_LARGEST = 1e30  # float32 holds it
+_CHUNK = 1 << 15  # objects
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64)
 
 
 def _count(what: str, where: Flags, table: Annotations, report: Report) -> None:
     objects = table.objects
     rows = np.flatnonzero(where)
-    examples = (f"{table.label(objects.image[row])} {np.round(objects.boxes[row], 2).tolist()}" for row in rows)
+    examples = (table.example(objects.image[row], np.round(objects.boxes[row], 2).tolist()) for row in rows)
     report.count(what, len(rows), examples)
 
 
@@ -46,7 +50,8 @@ def _repeats(table: Annotations, boxes: Doubles) -> Flags:
     for row in np.flatnonzero(np.isin(hashes, shared)).tolist():
         shape = _shape(table, row)
         outline = to_json(shape) if isinstance(shape, np.ndarray) or shape else None
-        key = objects.image[row], objects.classes[row], objects.kinds[row], objects.angles[row], *boxes[row], outline
+        details = outline, objects.keypoints[row].tobytes(), objects.rotated[row].tobytes()
+        key = objects.image[row], objects.classes[row], objects.kinds[row], *boxes[row], *details
         is_repeat[row] = key in seen
         seen.add(key)
     return is_repeat
@@ -81,34 +86,16 @@ def _trainable(
 
 
 def _encode_masks(table: Annotations, rows: Indices, boxes: Doubles, report: Report) -> list[bytes]:
-    sizes = table.sizes.tolist()
     codes = []
-    for row in progress(rows, "Encoding masks"):
+    for row in rows:
         image = table.objects.image[row]
-        width, height = sizes[image]
+        width, height = table.sizes[image].tolist()
         try:
             codes.append(segmentations.compress(_shape(table, row), width, height, boxes[row]))
         except (TypeError, ValueError, OverflowError) as error:
             report.error(f"{table.label(image)}: a segmentation is unusable: {error}.")
             codes.append(b"")
     return codes
-
-
-def _note_gaps(table: Annotations, rows: Indices, truth_counts: Indices, codes: list[bytes], report: Report) -> None:
-    """What training will lack."""
-    objects = table.objects
-    if table.class_names and not len(table.tags):
-        empty = np.flatnonzero(truth_counts == 0)
-        report.count("images without objects, left out of training unless keep_empty", len(empty), table.labels(empty))
-    classes, kinds = objects.classes[rows], objects.kinds[rows]
-    has_objects = np.bincount(classes[kinds == OBJECT], minlength=len(table.class_names)) > 0
-    untrained = [table.class_names[row] for row in np.unique(classes[kinds == CROWD]) if not has_objects[row]]
-    report.count("classes with only crowds, not trained on unless crowds='objects'", len(untrained), untrained)
-    if codes:
-        bare = objects.image[rows[[not code for code in codes]]]
-        if len(bare) == len(codes):
-            report.error(f"{table.sources[0]} has no segmentations, but masks=True asks for them.")
-        report.count("objects without a mask", len(bare), table.labels(bare))
 
 
 def _write_images(table: Annotations, out: ColumnWriter) -> None:
@@ -121,37 +108,113 @@ def _write_images(table: Annotations, out: ColumnWriter) -> None:
     out.append("tag_offsets", offsets_of(np.bincount(tags[:, 0], minlength=len(table.ids))))
 
 
+def _chunks(table: Annotations, size: int) -> Iterator[Annotations]:
+    """The table with about `size` of its objects at a time, and whole images. That bounds the scratch memory."""
+    images = table.objects.image
+    order = None if (images[:-1] <= images[1:]).all() else np.argsort(images, kind="stable")
+    offsets = offsets_of(np.bincount(images, minlength=len(table.ids)))
+    stops = np.unique(offsets[offsets.searchsorted(np.arange(size, len(images), size))]).tolist()
+    for start, stop in progress(list(pairwise([0, *stops, len(images)])), "Cleaning annotations"):
+        yield replace(table, objects=table.objects[slice(start, stop) if order is None else order[start:stop]])
+
+
+def _rotated(objects: ObjectRows, rows: Indices) -> Doubles:
+    """With zeros for those that are no box."""
+    turned = objects.rotated[rows]
+    is_box = (np.abs(turned) < _LARGEST).all(axis=1) & (turned[:, 2:4] > 0).all(axis=1)
+    return np.where(np.expand_dims(is_box, 1), turned, 0)
+
+
+class _Writer:
+    """Writes the columns by annotation a chunk at a time, and then those that count them."""
+
+    def __init__(
+        self, table: Annotations, min_area: float, with_masks: bool, out: ColumnWriter, report: Report
+    ) -> None:
+        self._table, self._min_area, self._with_masks = table, min_area, with_masks
+        self._out, self._report = out, report
+        self._kept, self._truths, self._originals = np.zeros((3, len(table.ids)), np.int64)  # counts by image
+        self._kinds_seen = np.zeros((len(table.class_names), 3), bool)
+        self._is_kept: list[Flags] = []  # these three are for masks: by original, whether it is trained on
+        self._places: list[Indices] = []  # and its row among those that are, or else among those that are not
+        self._bare: list[Indices] = []  # the images of the objects without one
+        self._mask_counts = [0, 0]  # dropped, and kept
+
+    def _write_labels(self, objects: ObjectRows, rows: Indices, prefix: str) -> None:
+        self._out.append(f"{prefix}labels", objects.classes[rows] + 1)
+        self._out.append(f"{prefix}kinds", objects.kinds[rows])
+        if objects.keypoints.size:
+            self._out.append(f"{prefix}keypoints", keypoints.cleaned(objects.keypoints[rows]))
+        if objects.rotated.size:
+            self._out.append(f"{prefix}rotated_boxes", _rotated(objects, rows))
+
+    def _write_masks(self, chunk: Annotations, ordered: Doubles, originals: Indices, kept: Indices) -> None:
+        dropped = np.setdiff1d(originals, kept)
+        codes = _encode_masks(chunk, kept, ordered, self._report)
+        self._out.append_texts("mask", codes)
+        # Training never sees these, so a bad one is no error.
+        self._out.append_texts("dropped_mask", _encode_masks(chunk, dropped, ordered, Report(keep_going=True)))
+        places = np.empty(len(chunk.objects), np.int64)
+        for side, rows in enumerate((dropped, kept)):
+            places[rows] = self._mask_counts[side] + np.arange(len(rows))
+            self._mask_counts[side] += len(rows)
+        self._is_kept.append(np.isin(originals, kept))
+        self._places.append(places[originals])
+        self._bare.append(chunk.objects.image[kept][[not code for code in codes]])
+
+    def write(self, chunk: Annotations) -> None:
+        objects, out = chunk.objects, self._out
+        ordered, is_original = _originals(chunk, self._report)
+        boxes, is_kept = _trainable(chunk, ordered, is_original, self._min_area, self._report)
+        originals, kept = np.flatnonzero(is_original), np.flatnonzero(is_kept)
+        kept = kept[np.argsort(objects.image[kept] * 4 + objects.kinds[kept], kind="stable")]
+        boxes = boxes.take(kept, axis=0)
+        out.append("boxes", boxes)
+        out.append("areas", np.where(objects.areas[kept] > 0, objects.areas[kept], areas(boxes)))
+        self._write_labels(objects, kept, "")
+        out.append("original_boxes", ordered.take(originals, axis=0))
+        out.append("original_areas", objects.areas[originals])
+        self._write_labels(objects, originals, "original_")
+        if self._with_masks:
+            self._write_masks(chunk, ordered, originals, kept)
+        np.add.at(self._kept, objects.image[kept], 1)
+        np.add.at(self._truths, objects.image[is_kept & (objects.kinds == OBJECT)], 1)
+        np.add.at(self._originals, objects.image[originals], 1)
+        self._kinds_seen[objects.classes[kept], objects.kinds[kept]] = True
+
+    def _note_gaps(self) -> None:
+        """What training will lack."""
+        table, report = self._table, self._report
+        if table.class_names and not len(table.tags):
+            empty = np.flatnonzero(self._truths == 0)
+            what = "images without objects, left out of training unless keep_empty"
+            report.count(what, len(empty), table.examples(empty))
+        rows = np.flatnonzero(self._kinds_seen[:, CROWD] & ~self._kinds_seen[:, OBJECT])
+        untrained = [table.class_names[row] for row in rows]
+        report.count("classes with only crowds, not trained on unless crowds='objects'", len(untrained), untrained)
+        if self._with_masks and self._kept.any():
+            bare = np.concatenate(self._bare)
+            if len(bare) == self._kept.sum():
+                report.error(f"{table.sources[0]} has no segmentations, but masks=True asks for them.")
+            report.count("objects without a mask", len(bare), table.examples(bare))
+
+    def finish(self) -> None:
+        self._note_gaps()
+        out = self._out
+        out.append("offsets", offsets_of(self._kept))
+        out.append("truth_counts", self._truths)
+        out.append("original_offsets", offsets_of(self._originals))
+        if self._with_masks:
+            is_dropped = ~np.concatenate(self._is_kept)
+            out.append("original_mask_rows", np.concatenate(self._places) + is_dropped * self._kept.sum())
+        else:
+            out.append_texts("mask", [])
+
+
 def write_annotations(table: Annotations, min_area: float, with_masks: bool, out: ColumnWriter, report: Report) -> None:
     """Write every column but the proposals'."""
-    objects, image_count = table.objects, len(table.ids)
-    ordered, is_original = _originals(table, report)
-    boxes, is_kept = _trainable(table, ordered, is_original, min_area, report)
     _write_images(table, out)
-
-    kept = np.flatnonzero(is_kept)
-    kept = kept[np.argsort(objects.image[kept] * 4 + objects.kinds[kept], kind="stable")]
-    truth_counts = np.bincount(objects.image[is_kept & (objects.kinds == OBJECT)], minlength=image_count)
-    codes = _encode_masks(table, kept, ordered, report) if with_masks else []
-    _note_gaps(table, kept, truth_counts, codes, report)
-    out.append("offsets", offsets_of(np.bincount(objects.image[kept], minlength=image_count)))
-    out.append("truth_counts", truth_counts)
-    out.append("boxes", boxes[kept])
-    out.append("labels", objects.classes[kept] + 1)
-    out.append("kinds", objects.kinds[kept])
-    out.append("areas", np.where(objects.areas[kept] > 0, objects.areas[kept], areas(boxes[kept])))
-    out.append_texts("mask", codes)
-
-    originals = np.flatnonzero(is_original)
-    originals = originals[np.argsort(objects.image[originals], kind="stable")]
-    out.append("original_offsets", offsets_of(np.bincount(objects.image[originals], minlength=image_count)))
-    out.append("original_boxes", ordered[originals])
-    out.append("original_areas", objects.areas[originals])
-    out.append("original_labels", objects.classes[originals] + 1)
-    out.append("original_kinds", objects.kinds[originals])
-    if with_masks:
-        dropped = np.flatnonzero(is_original & ~is_kept)
-        mask_rows = np.empty(len(objects), np.int64)
-        mask_rows[np.concatenate([kept, dropped])] = np.arange(len(originals))
-        out.append("original_mask_rows", mask_rows[originals])
-        # Training never sees these, so a bad one is no error.
-        out.append_texts("dropped_mask", _encode_masks(table, dropped, ordered, Report(keep_going=True)))
+    writer = _Writer(table, min_area, with_masks, out, report)
+    for chunk in _chunks(table, _CHUNK):
+        writer.write(chunk)
+    writer.finish()

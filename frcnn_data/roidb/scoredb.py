@@ -123,10 +123,10 @@ def _check_coverage(sources: list[Joined], images: Annotations, allow_missing: b
             f"{table.keys[0]!r}, and the first image is {images.ids[0]!r}, {images.files[0]}. Is it another split's?"
         )
     elif allow_missing:
-        report.count("images without proposals", len(missing), images.labels(missing))
+        report.count("images without proposals", len(missing), images.examples(missing))
     else:
         advice = f" {len(missing):,} of {len(images.ids):,} images have none; missing_proposals='allow' accepts that."
-        for label in images.labels(missing):
+        for label in map(images.label, missing.tolist()):
             report.error(f"{label} has no proposals in {table.source}.{'' if report.keep_going else advice}")
 
 
@@ -148,5 +148,5 @@ def write_proposals(
             out.append("scores", ranked.scores)
             counts[chunk.start : chunk.stop] = ranked.counts
             for what, column in zip(_FATES, ranked.fates.T, strict=True):
-                report.count(what, column.sum(), images.labels(chunk.start + np.flatnonzero(column)))
+                report.count(what, column.sum(), images.examples(chunk.start + np.flatnonzero(column)))
     out.append("proposal_offsets", offsets_of(counts))

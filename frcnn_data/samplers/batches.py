@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -11,12 +11,14 @@ from ..annotations.table import CategoryId, ImageId
 from ..core.arrays import Array
 from ..core.errors import require, require_choice
 from ..core.nested import as_numpy, is_tensor
+from ..geometry.keypoints import Skeleton
 from ..geometry.warp import Warp
 from ..images.normalize import Normalize
 from . import original
 from .batch import Batch, Tensor
 
 Values = Any  # a tensor or an array, or a list of them with one for each image
+Kind = Literal["bbox", "segm", "keypoints"]
 
 
 class Provenance(msgspec.Struct, frozen=True):
@@ -24,6 +26,7 @@ class Provenance(msgspec.Struct, frozen=True):
 
     warps: list[Warp | None]  # from each image back to its file; None after a user's function
     normalize: Normalize | None
+    skeletons: list[Skeleton | None] | None = None  # by label
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -39,6 +42,8 @@ class DetectionBatch(Batch):
     gt_boxes: list[Tensor]
     gt_labels: list[Tensor]
     gt_masks: list[Tensor] | None = None
+    gt_keypoints: list[Tensor] | None = None
+    gt_rotated_boxes: list[Tensor] | None = None
     provenance: Provenance
 
     plain_fields = frozenset(
@@ -120,6 +125,8 @@ class ImageBatch(DetectionBatch):
         gt_boxes: float32 [N, 4] for each image, without crowds and ignored objects.
         gt_labels: int64 [N] for each image, from 1.
         gt_masks: bool [N, h, w] for each image, with `targets=InstanceMasks()`.
+        gt_keypoints: float32 [N, K, 3] for each image, with `targets=Keypoints()`.
+        gt_rotated_boxes: float32 [N, 5] for each image, with `targets=RotatedBoxes()`.
         image_labels: float32 [B, K]. Column k is 1 if the image shows label k + 1.
     """
 
@@ -138,6 +145,10 @@ class ImageBatch(DetectionBatch):
             rows = [(boxes[own], scores[own], labels[own]) for own in owners == np.c_[: len(self.indices)]]
         return [{"boxes": row[0], "scores": row[1], "labels": row[2]} for row in rows]
 
+    def _keypoints_of(self, found: Mapping[str, Values], image: int) -> list[list[float]]:
+        points, labels = as_numpy(found["keypoints"]), as_numpy(found["labels"]).astype(np.int64)
+        return original.keypoints_in_source(points, labels, self._warp(image), self.provenance.skeletons)
+
     def _results_of(self, found: Mapping[str, Values], image: int, with_boxes: bool) -> list[dict[str, Any]]:
         corners = self.to_original(as_numpy(found["boxes"]), image).astype(float)
         corners[:, 2:] -= corners[:, :2]
@@ -145,6 +156,7 @@ class ImageBatch(DetectionBatch):
             corners.tolist(), as_numpy(found["scores"]).tolist(), as_numpy(found["labels"]).tolist(), strict=True
         )
         masks = as_numpy(found["masks"]) if "masks" in found else None
+        points = self._keypoints_of(found, image) if "keypoints" in found else None
         results = []
         for row, (box, score, label) in enumerate(rows):
             require(0 <= label < len(self.coco_category_ids), "labels", label, "labels of this roidb")
@@ -158,11 +170,13 @@ class ImageBatch(DetectionBatch):
             if masks is not None:
                 sizes = self.image_sizes[image], self.original_sizes[image]
                 result["segmentation"] = original.mask_in_source(masks[row], self._warp(image), *sizes)
+            if points is not None:
+                result["keypoints"] = points[row]
             results.append(result)
         return results
 
     def coco_results(
-        self, boxes: Values, scores: Values = None, labels: Values = None, *, kind: Literal["bbox", "segm"] = "bbox"
+        self, boxes: Values, scores: Values = None, labels: Values = None, *, kind: Kind = "bbox"
     ) -> list[dict[str, Any]]:
         """Detections in the batch's pixels as COCO results, in original pixels and category ids.
 
@@ -170,16 +184,17 @@ class ImageBatch(DetectionBatch):
 
         Args:
             boxes: a list with [N, 4] for each image; or [R, 4] with a row for each ROI. Or, alone, a list of dicts
-                with `boxes`, `scores`, `labels` and perhaps `masks`, as torchvision's models return.
+                with `boxes`, `scores`, `labels` and perhaps `masks` or `keypoints`, as torchvision's models return.
             scores: [N] or [R], likewise.
             labels: [N] or [R], likewise.
-            kind: "segm" leaves `bbox` out, because pycocotools would size each mask by it. Use it to score masks.
+            kind: what is to be scored. "segm" and "keypoints" leave `bbox` out, because pycocotools would size each
+                detection by it.
         """
-        require_choice("kind", kind, ("bbox", "segm"))
+        require_choice("kind", kind, get_args(Kind))
         detections = self._by_image(boxes, scores, labels)
         require(len(detections) == len(self.indices), "boxes", len(detections), "a list with an entry for each image")
-        has_masks = all("masks" in found for found in detections)
-        require(has_masks or kind == "bbox", "kind", kind, "'bbox', unless the detections have `masks`")
+        key = {"bbox": "boxes", "segm": "masks"}.get(kind, kind)
+        require(all(key in found for found in detections), "kind", kind, f"'bbox', unless the detections have `{key}`")
         return [row for image, found in enumerate(detections) for row in self._results_of(found, image, kind == "bbox")]
 
 
@@ -199,7 +214,7 @@ class ProposalBatch(WithRois, ImageBatch):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RoiBatch(WithRois):
-    """A Fast R-CNN minibatch. It also has an `ImageBatch`'s fields, from `images` [B, 3, H, W] to `gt_masks`.
+    """A Fast R-CNN minibatch. It also has an `ImageBatch`'s fields, from `images` to `gt_rotated_boxes`.
 
     Attributes:
         rois: float32 [R, 5], the image's place in the batch and then the box. An image's rows are together, with
@@ -214,6 +229,8 @@ class RoiBatch(WithRois):
         label_count: K + 1.
         mask_targets: float32 [F, size, size] for the ROIs with `labels > 0`, with `targets=MaskTargets()`.
         has_mask: bool [F], false where the object has no segmentation.
+        keypoint_targets: int64 [F, K] cells of a heatmap, with `targets=KeypointTargets()`.
+        has_keypoint: bool [F, K], false where the point is not labelled or is outside the ROI.
     """
 
     labels: Tensor
@@ -224,6 +241,8 @@ class RoiBatch(WithRois):
     label_count: int
     mask_targets: Tensor | None = None
     has_mask: Tensor | None = None
+    keypoint_targets: Tensor | None = None
+    has_keypoint: Tensor | None = None
 
     def class_box_targets(self) -> tuple[Tensor, Tensor]:
         """The classic [R, 4(K + 1)] targets, and weights that are 1 in each foreground ROI's own class."""

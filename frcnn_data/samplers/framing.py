@@ -5,8 +5,10 @@ from dataclasses import asdict
 from types import EllipsisType
 
 from ..core import seeds, stages
+from ..core.arrays import Floats
 from ..core.errors import require, require_int, require_number, several
 from ..core.naming import Json, described_settings
+from ..geometry.keypoints import UNKNOWN_PAIRS
 from ..images.canvas import Allocate, Canvas
 from ..images.decode import Decoding
 from ..images.masks import whole_masks
@@ -15,14 +17,15 @@ from ..images.recent import PARTNER_STEPS
 from ..images.render import paint_layers
 from ..images.supply import Wanted
 from ..roidb.db import RoiDB
+from ..roidb.record import Extras
 from ..transforms.chain import Step, as_transforms, evaluation_resizing, every_step, reason_against_threads
 from ..transforms.protocol import Context, Resizing, Transform
 from ..transforms.scene import Scene, rounded_size
-from .batch import delivered
+from .batch import Tensor, delivered
 from .batches import DetectionBatch, Provenance
 from .partners import Partners
 from .protocol import Draw
-from .targets import InstanceMasks, Targets
+from .targets import InstanceMasks, Keypoints, RotatedBoxes, Targets, check_targets, needs_keypoints, needs_masks
 
 IMAGES_PER_BATCH = 2
 SCALES = (600,)
@@ -35,6 +38,11 @@ PICK = 1  # a stream of an item's seed; the steps take 0
 
 def round_up(side: int, multiple: int) -> int:
     return -(-side // multiple) * multiple
+
+
+def _of_truths(columns: list[Floats | None], scenes: list[Scene]) -> list[Tensor]:
+    rows = zip(columns, scenes, strict=True)
+    return [delivered(column[: scene.objects.truth_count]) for column, scene in rows if column is not None]
 
 
 class Framing:
@@ -67,9 +75,7 @@ class Framing:
         self.normalize = normalization(normalize)
         self.augment: tuple[Step, ...] = several(augment)
         self.targets: tuple[Targets, ...] = several(targets)
-        for target in self.targets:
-            require(isinstance(target, Targets), "targets", target, "MaskTargets() or InstanceMasks()")
-            require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
+        check_targets(self.targets, roidb)
         self._square = square
         self._transforms = as_transforms(augment, "augment")
         plain = square.evaluation_resizing(None) if square else None
@@ -80,9 +86,18 @@ class Framing:
             require(
                 roidb.has_masks or not step.needs_masks, "augment", step, "left out, or the roidb built with masks=True"
             )
-        self._with_masks = bool(self.targets) or any(step.needs_masks for step in steps)
+        self._with_masks = needs_masks(self.targets) or any(step.needs_masks for step in steps)
+        self._with_keypoints = Keypoints() in self.targets
+        self._with_rotated = RotatedBoxes() in self.targets
+        # Under a crop or a turn, a rotated box says where its object's upright box is.
+        self._extras = Extras(needs_keypoints(self.targets), self._with_rotated or bool(steps))
+        self._skeletons = roidb.skeletons if roidb.keypoint_count else None
+        if self.flip and self._extras.keypoints and any(own and own.flips is None for own in roidb.skeletons):
+            raise ValueError(UNKNOWN_PAIRS)
         self.has_partners = any(step.needs_partners for step in steps)
-        self._partners = Partners(roidb, self.decoding, self._resizing, steps) if self.has_partners else None
+        self._partners = (
+            Partners(roidb, self.decoding, self._resizing, steps, self._extras) if self.has_partners else None
+        )
         self.images_an_item = 1 + PARTNER_STEPS * self.has_partners
         self._class_count = len(roidb.class_names) - 1
         self._with_whole_masks = InstanceMasks() in self.targets
@@ -90,6 +105,8 @@ class Framing:
 
     def settings(self) -> dict[str, object]:
         """For a fingerprint."""
+        asked = self.roidb.extras_fingerprint(Extras(self._extras.keypoints, self._with_rotated))
+        optional = {"square": self._square, "keypoints_and_rotations": asked}
         return {
             "data": self.roidb.fingerprint,
             "images": len(self.roidb),
@@ -102,7 +119,7 @@ class Framing:
             "normalize": self.normalize,
             "augment": self.augment,
             "targets": self.targets,
-        } | ({"square": self._square} if self._square else {})
+        } | {key: value for key, value in optional.items() if value}
 
     def describe(self) -> dict[str, Json]:
         """What inference must repeat."""
@@ -148,7 +165,7 @@ class Framing:
         if self._partners:
             scene, partners = self._partners.own_scene(item), self._partners.of(item)
         else:
-            scene, partners = self.roidb.scene(item.row, self.decoding), None
+            scene, partners = self.roidb.scene(item.row, self.decoding, None, self._extras), None
         context = Context(
             item.seed,
             item.epoch,
@@ -156,12 +173,18 @@ class Framing:
             partners=partners,
             class_count=self._class_count,
             with_masks=self._with_masks,
+            with_rotated_boxes=self._with_rotated,
         )
-        return context.run(self._transforms, scene)
+        result = context.run(self._transforms, scene)
+        if self._extras.keypoints or self._with_rotated:  # a step may have made objects of its own
+            return result.replace(objects=result.objects.with_columns_of(scene.objects))
+        return result
 
     def scene(self, item: Draw, with_proposals: bool = True) -> Scene:
         """An item's image as it will be in the batch."""
-        scene = self._augmented(item) if self._transforms else self.roidb.scene(item.row, self.decoding)
+        scene = (
+            self._augmented(item) if self._transforms else self.roidb.scene(item.row, self.decoding, None, self._extras)
+        )
         if self._transforms and not with_proposals and len(scene.proposals):  # tidying would work out their boxes
             scene = scene.replace(proposals=scene.proposals.select(()))
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
@@ -187,8 +210,12 @@ class Framing:
             gt_boxes=delivered([objects.boxes[:truths] for objects, truths in tables]),
             gt_labels=delivered([objects.labels[:truths].copy() for objects, truths in tables]),
             gt_masks=delivered([whole_masks(scene.objects) for scene in scenes]) if self._with_whole_masks else None,
-            provenance=Provenance([scene.origin for scene in scenes], self.normalize),
+            provenance=Provenance([scene.origin for scene in scenes], self.normalize, self._skeletons),
         )
+        if self._with_keypoints:
+            batch.gt_keypoints = _of_truths([scene.objects.keypoints for scene in scenes], scenes)
+        if self._with_rotated:
+            batch.gt_rotated_boxes = _of_truths([scene.objects.rotated_boxes for scene in scenes], scenes)
         stages.charge("sample")
         for slot, scene in enumerate(scenes):
             paint_layers(canvas, slot, scene.layers, scene.width, scene.height)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import seeds
 from ..core.arrays import Floats, Indices
-from ..core.errors import DataError, ImageError, require, require_int
+from ..core.errors import DataError, ImageError, require, require_int, several
 from ..images.canvas import Allocate
 from ..images.levels import checked_bands, checked_levels
 from ..images.normalize import Normalization
@@ -24,7 +24,7 @@ from .batches import ImageBatch, ProposalBatch
 from .framing import Framing
 from .order import Order, Passes, Shuffled
 from .protocol import BATCH, ITEMS, BaseSampler, Draw
-from .targets import InstanceMasks
+from .targets import ImageTargets
 
 Description = dict[str, Any]  # plain JSON
 
@@ -65,7 +65,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         order: with `train`: `Shuffled()`, `WithReplacement()` or `RepeatFactor()`.
         augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
             function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
-        targets: `InstanceMasks()` adds `gt_masks`.
+        targets: any of `InstanceMasks()`, `Keypoints()` and `RotatedBoxes()`.
     """
 
     batch_size: int
@@ -86,11 +86,14 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         steps_per_epoch: int | None = None,
         order: Order = Shuffled(),
         augment: Step | Sequence[Step] | None = None,
-        targets: InstanceMasks | None = None,
+        targets: ImageTargets | Sequence[ImageTargets] | None = None,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
         require(isinstance(like, Describes | Mapping | None), "like", like, "a sampler, or its describe()")
-        require(isinstance(targets, InstanceMasks | None), "targets", targets, "InstanceMasks() or None")
+        for target in several(targets):
+            require(
+                isinstance(target, ImageTargets), "targets", target, "InstanceMasks(), Keypoints() or RotatedBoxes()"
+            )
         is_in_order = steps_per_epoch is None and order == Shuffled()
         require(
             train or is_in_order, "order and steps_per_epoch", (order, steps_per_epoch), "left out, unless train=True"

@@ -1,11 +1,13 @@
 """Takes predictions from a batch's pixels back to the original image's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, Labels
 from ..geometry import run_lengths
+from ..geometry.keypoints import Skeleton, flip_table, swapped
 from ..geometry.view import Rectangle, View
 from ..geometry.warp import IDENTITY, Warp
 from ..images import masks
@@ -25,6 +27,18 @@ def boxes_in_source(boxes: Any, warp: Warp, original_size: tuple[int, int]) -> A
         vs = groups[..., [1, 3] if along_v >= 0 else [3, 1]]
         result[..., axis::2] = warp.source_point(us, vs)[axis].clip(0, limit)
     return result.reshape(boxes.shape)
+
+
+def keypoints_in_source(
+    points: Array, labels: Labels, warp: Warp, skeletons: Sequence[Skeleton | None] | None
+) -> list[list[float]]:
+    """Predicted `points` [N, K, 3] as COCO's flat lists. In a mirror, left and right change back."""
+    points = points.astype(np.float32)
+    points[..., 0], points[..., 1] = warp.source_point(points[..., 0], points[..., 1])
+    if warp.determinant < 0:
+        flips = flip_table(skeletons, points.shape[1]) if skeletons else None
+        points = swapped(points, labels, flips, np.ones(len(points), bool))
+    return [row.ravel().tolist() for row in points]
 
 
 def mask_in_source(

@@ -14,6 +14,7 @@ from ..core import seeds
 from ..images.decode import Decoding
 from ..images.recent import PARTNER_STEPS, Reuse
 from ..roidb.db import RoiDB
+from ..roidb.record import Extras
 from ..transforms.chain import evaluation_resizing
 from ..transforms.protocol import Resizing, Transform
 from ..transforms.scene import Scene
@@ -26,7 +27,10 @@ _MOST_SIDE = 2048  # of the pictures that room is made for
 class Partners:
     """Makes the scenes of a sampler whose `steps` mix images, and which evaluates by `resizing`."""
 
-    def __init__(self, roidb: RoiDB, decoding: Decoding, resizing: Resizing, steps: Sequence[Transform]) -> None:
+    def __init__(
+        self, roidb: RoiDB, decoding: Decoding, resizing: Resizing, steps: Sequence[Transform], extras: Extras
+    ) -> None:
+        self._extras = extras
         self._roidb = roidb
         self._decoding = decoding
         self._zoom = math.prod(max(step.largest_zoom(), 1) for step in steps)
@@ -41,7 +45,7 @@ class Partners:
         size = self._roidb.size(row)
         factor = min(self._shorter / min(size), self._longer / max(size))
         reuse = Reuse(PARTNER_STEPS - age, 1 / (factor * self._zoom), self._room)
-        return self._roidb.scene(row, self._decoding, reuse)
+        return self._roidb.scene(row, self._decoding, reuse, self._extras)
 
     def own_scene(self, item: Draw) -> Scene:
         return self._scene(item.row, 0)

@@ -18,6 +18,7 @@ from ..images.normalize import Normalization, normalization
 from ..images.render import paint_layers
 from ..images.supply import Wanted
 from ..roidb.db import RoiDB
+from ..roidb.record import NO_EXTRAS
 from ..transforms.scene import Scene
 from . import framing
 from .batch import Batch, Tensor, delivered
@@ -181,7 +182,7 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
 
     def _positive(self, item: Draw) -> _Spot:
         index, truth = int(self._images[item.row]), int(self._truths[item.row])
-        scene = self.roidb.scene(index)
+        scene = self.roidb.scene(index, extras=NO_EXTRAS)
         x1, y1, x2, y2 = scene.objects.source_boxes[truth].tolist()
         scale, x, y = (2 * seeds.uniform(item.seed, draw) - 1 for draw in (_SCALE_DRAW, _X_DRAW, _Y_DRAW))
         step = max(x2 - x1, y2 - y1) / self._canonical * 2 ** (SCALE_JITTER * scale)
@@ -192,7 +193,7 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
         for attempt in range(_IMAGES_TRIED):
             seed = seeds.derive(item.seed, 0, attempt)
             index = seed % len(self.roidb)
-            scene = self.roidb.scene(index)
+            scene = self.roidb.scene(index, extras=NO_EXTRAS)
             boxes = scene.objects.source_boxes
             draws = seeds.uniforms(seed, 3 * _WINDOWS_TRIED).reshape(-1, 3)
             scales = NEGATIVE_SCALES[(draws[:, 0] * len(NEGATIVE_SCALES)).astype(np.int64), None]

@@ -27,7 +27,7 @@ from .images import Description
 from .order import Order, Passes, Shuffled
 from .pick import Pick, Picked, Picker
 from .protocol import HEAD, BaseSampler, Draw
-from .targets import MaskTargets, Targets
+from .targets import KeypointTargets, MaskTargets, Targets
 
 BoxStatsSetting = Literal["shared", "per_class"] | tuple[float, float, float, float] | BoxStats
 
@@ -41,6 +41,11 @@ class _RoiColumns(NamedTuple):
     matched_gt: Indices
     max_iou: Floats
     proposal_index: Indices
+
+    def foreground(self) -> tuple[Floats, Indices]:
+        """Those ROIs, and the object that each is matched to."""
+        is_foreground = self.labels > 0
+        return self.rois[is_foreground], self.matched_gt[is_foreground]
 
 
 def _box_stats(setting: object, roidb: RoiDB, fg_iou: float, flip: float) -> BoxStats:
@@ -78,7 +83,7 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
             function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
         pick: any of `IntegralHeads()`, `JitteredBoxes()`, `IouBalanced()` and `InstanceBalanced()`.
-        targets: either or both of `MaskTargets()` and `InstanceMasks()`.
+        targets: any of `MaskTargets()`, `KeypointTargets()`, `InstanceMasks()`, `Keypoints()` and `RotatedBoxes()`.
 
     Attributes:
         box_stats: the `BoxStats` in use, which decode the network's outputs.
@@ -120,6 +125,9 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         )
         self._picker = Picker(rois_per_image, fg_fraction, fg_iou, bg_iou, several(pick))
         self._masks = next((target for target in self._framing.targets if isinstance(target, MaskTargets)), None)
+        self._keypoints = next(
+            (target for target in self._framing.targets if isinstance(target, KeypointTargets)), None
+        )
         self.roidb = roidb
         self.batch_size = require_int("images_per_batch", images_per_batch)
         self.not_on_threads = self._framing.not_on_threads
@@ -214,14 +222,13 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
             scenes.append(self._framing.scene(item))
             picks.append(self._picker.pick(scenes[-1], head, seeds.derive(item.seed, PICK, 0)))
         columns = self._roi_columns(scenes, picks)
-        mask_targets = has_mask = None
+        mask_targets = has_mask = keypoint_targets = has_keypoint = None
         if self._masks:
             stages.charge("sample")
-            is_foreground = columns.labels > 0
-            mask_targets, has_mask = self._masks.cut(
-                scenes, columns.rois[is_foreground], columns.matched_gt[is_foreground]
-            )
+            mask_targets, has_mask = self._masks.cut(scenes, *columns.foreground())
             stages.charge("masks")
+        if self._keypoints:
+            keypoint_targets, has_keypoint = self._keypoints.locate(scenes, *columns.foreground())
         return RoiBatch(
             **vars(self._framing.batch(items, scenes, allocate)),
             **columns._asdict(),
@@ -230,4 +237,6 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
             label_count=self._label_count,
             mask_targets=delivered(mask_targets),
             has_mask=delivered(has_mask),
+            keypoint_targets=delivered(keypoint_targets),
+            has_keypoint=delivered(has_keypoint),
         )

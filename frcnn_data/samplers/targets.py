@@ -1,4 +1,4 @@
-"""Mask targets, for those who ask."""
+"""Masks, keypoints and rotated boxes, for those who ask."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Flags, Floats, Indices
-from ..core.errors import require_int
+from ..core.errors import require, require_int
 from ..geometry.view import View
 from ..geometry.warp import Warp
 from ..images import masks
+from ..roidb.db import RoiDB
 from ..transforms.scene import Scene
 
 
@@ -53,4 +54,67 @@ class InstanceMasks:
     """
 
 
-Targets = MaskTargets | InstanceMasks
+@dataclass(frozen=True)
+class Keypoints:
+    """For `targets=`: the batch gains `gt_keypoints`, float32 [objects, K, 3] for each image.
+
+    Each is x, y and COCO's visibility. One that has left the picture is all zeros.
+    """
+
+
+@dataclass(frozen=True)
+class KeypointTargets:
+    """For `targets=`: Keypoint R-CNN's, for the F ROIs with `labels > 0`, as torchvision's loss works them out.
+
+    The batch gains `keypoint_targets`, int64 [F, K], each point's cell `row * size + column` in a heatmap over its
+    ROI; and `has_keypoint`, bool [F, K], which is false where the point is not labelled or is outside the ROI.
+    """
+
+    size: int = 56
+
+    def __post_init__(self) -> None:
+        require_int("size", self.size)
+
+    def locate(self, scenes: Sequence[Scene], rois: Floats, matched: Indices) -> tuple[Indices, Flags]:
+        """Both fields, for a batch's foreground `rois` [F, 5] and the object that each is `matched` to."""
+        by_image = [points for scene in scenes if (points := scene.objects.keypoints) is not None]
+        firsts = np.cumsum([0, *map(len, by_image)])
+        points = np.concatenate(by_image)[firsts[rois[:, 0].astype(np.int64)] + matched]
+        starts, ends = rois[:, None, 1:3], rois[:, None, 3:]
+        scales = np.reciprocal(ends - starts) * np.float32(self.size)  # rounded as torch rounds it
+        cells = np.floor((points[..., :2] - starts) * scales).astype(np.int64)
+        cells[points[..., :2] == ends] = self.size - 1
+        is_valid = ((cells >= 0) & (cells < self.size)).all(axis=2) & (points[..., 2] > 0)
+        return (cells[..., 1] * self.size + cells[..., 0]) * is_valid, is_valid
+
+
+@dataclass(frozen=True)
+class RotatedBoxes:
+    """For `targets=`: the batch gains `gt_rotated_boxes`, float32 [objects, 5] for each image.
+
+    Each is a centre, a width, a height and degrees anticlockwise, which is torchvision's `CXCYWHR`.
+    """
+
+
+ImageTargets = InstanceMasks | Keypoints | RotatedBoxes  # those that need no ROIs
+Targets = MaskTargets | KeypointTargets | ImageTargets
+
+
+def needs_masks(targets: Sequence[object]) -> bool:
+    return any(isinstance(target, MaskTargets | InstanceMasks) for target in targets)
+
+
+def needs_keypoints(targets: Sequence[object]) -> bool:
+    return any(isinstance(target, Keypoints | KeypointTargets) for target in targets)
+
+
+def check_targets(targets: Sequence[object], roidb: RoiDB) -> None:
+    """Raise a ValueError unless `roidb` has what they need."""
+    for target in targets:
+        require(isinstance(target, Targets), "targets", target, "such as MaskTargets() or Keypoints()")
+        if needs_masks([target]):
+            require(roidb.has_masks, "targets", target, "left out, or the roidb built with masks=True")
+        elif needs_keypoints([target]):
+            require(roidb.keypoint_count, "targets", target, f"left out, as {roidb.path} has no keypoints")
+        else:
+            require(roidb.has_rotated_boxes, "targets", target, f"left out, as {roidb.path} has no rotated boxes")

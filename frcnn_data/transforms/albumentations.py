@@ -1,13 +1,15 @@
 """An albumentations pipeline as a step."""
 
 import copy
+from itertools import product
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, Boxes, Flags, Indices, Labels
+from ..core.arrays import Array, Boxes, Flags, Floats, Indices, Labels
 from .bridge import Bridge
+from .points import Points, are_outside
 from .sample import Sample
 
 _OTHER_BOXES = ("proposals", "crowd_boxes", "ignored_boxes")
@@ -46,9 +48,16 @@ def _mark_in_place_of_dropping(processor: Any, unfiltered: Any) -> None:
     processor.filter = marked
 
 
-def _own_copy(pipeline: Any, has_boxes: bool) -> Any:
+def _mark_those_outside(points: Array, shape: dict[str, int]) -> Array:
+    """In place of the filter that runs after each transform. A point's last column is its mark."""
+    points = points.copy()
+    points[are_outside(points[:, :2], shape["height"], shape["width"]), -1] = 1
+    return points
+
+
+def _own_copy(pipeline: Any, has_boxes: bool, has_points: bool) -> Any:
     """The same transforms and filters, set up for our boxes, whichever format and label fields the user declared."""
-    from albumentations import BboxParams, Compose
+    from albumentations import BboxParams, Compose, KeypointParams
 
     pipeline = copy.deepcopy(pipeline)
     if not isinstance(pipeline, Compose):
@@ -59,9 +68,11 @@ def _own_copy(pipeline: Any, has_boxes: bool) -> Any:
     given = pipeline.processors.get("bboxes")
     filters = {name: getattr(given.params, name) for name in _FILTERS} if given else {}
     others = dict.fromkeys(_OTHER_BOXES, "bboxes")
-    own = Compose(
-        pipeline.transforms, BboxParams("pascal_voc", clip=True, **filters), additional_targets=others, p=pipeline.p
-    )
+    boxes = BboxParams("pascal_voc", clip=True, **filters)
+    points = KeypointParams("xy", remove_invisible=False) if has_points else None
+    own = Compose(pipeline.transforms, boxes, points, additional_targets=others, p=pipeline.p)
+    if has_points:
+        own.processors["keypoints"].filter = _mark_those_outside
     if given:
         _mark_in_place_of_dropping(own.processors["bboxes"], type(given)(BboxParams("pascal_voc", clip=True)))
     return own
@@ -76,38 +87,51 @@ def _masks_of(masks: Array, boxes: Boxes, rows: Indices) -> Array:
     return own
 
 
+def _untagged_points(tagged: Array, count: int) -> tuple[Floats, Flags]:
+    """[count, 2], with NaN for any that was dropped; and which have left. A reflected border may have copied some."""
+    tagged = np.asarray(tagged, np.float32).reshape(-1, 4)
+    tagged = tagged[np.argsort(-tagged[:, 3], kind="stable")]  # so that a copy which shows is written last
+    rows = np.full((count, 4), np.nan, np.float32)
+    rows[tagged[:, 2].astype(np.int64)] = tagged
+    return rows[:, :2], rows[:, 3] != 0
+
+
 class AlbumentationsStep(Bridge):
     """Objects go in as `bboxes`, so crops that look for boxes see only those. Other boxes are further targets.
 
     A pipeline holds its own generator, so each call takes a copy that no other thread is using, and seeds it.
     """
 
-    _idle: dict[bool, SimpleQueue[Any]]
+    _idle: dict[tuple[bool, bool], SimpleQueue[Any]]  # by whether they take boxes, and points
 
     def __init__(self, pipeline: Any) -> None:
         super().__init__(pipeline)
-        object.__setattr__(self, "_idle", {False: SimpleQueue(), True: SimpleQueue()})
+        object.__setattr__(self, "_idle", {kind: SimpleQueue() for kind in product((False, True), repeat=2)})
 
     def __reduce__(self) -> tuple[object, ...]:
         return AlbumentationsStep, (self.pipeline,)
 
     def _run(self, targets: dict[str, Array], seed: int, has_boxes: bool) -> dict[str, Array]:
+        kind = has_boxes, "keypoints" in targets
         try:
-            pipeline = self._idle[has_boxes].get_nowait()
+            pipeline = self._idle[kind].get_nowait()
         except Empty:
-            pipeline = _own_copy(self.pipeline, has_boxes)
+            pipeline = _own_copy(self.pipeline, *kind)
         pipeline.set_random_seed(seed)
         result = pipeline(**targets)
-        self._idle[has_boxes].put(pipeline)
+        self._idle[kind].put(pipeline)
         return result
 
-    def transformed(self, sample: Sample, seed: int, has_boxes: bool) -> Sample:
+    def transformed(self, sample: Sample, seed: int, has_boxes: bool, points: Points | None) -> Sample:
         targets = {"image": sample.image}
         if has_boxes:
             targets["bboxes"] = _tagged(sample.gt_boxes, sample.gt_labels)
             targets |= {name: _tagged(getattr(sample, name)) for name in _OTHER_BOXES}
         if sample.gt_masks is not None and len(sample.gt_masks):
             targets["masks"] = sample.gt_masks.view(np.uint8)
+        if points:
+            rows = np.arange(len(points.plain))
+            targets["keypoints"] = np.column_stack([points.plain, rows, np.zeros(len(rows))]).astype(np.float32)
         result = self._run(targets, seed, has_boxes)
         sample.image = result["image"]
         if has_boxes:
@@ -115,6 +139,8 @@ class AlbumentationsStep(Bridge):
             sample.gt_boxes, sample.gt_labels = boxes[~is_marked], sample.gt_labels[rows[~is_marked]]
             if "masks" in targets:
                 sample.gt_masks = _masks_of(result["masks"], boxes, rows)[~is_marked]
+            if points:
+                points.restore(sample, *_untagged_points(result["keypoints"], len(points.plain)), rows[~is_marked])
             sample.ignored_boxes = np.concatenate([_untagged(result["ignored_boxes"])[0], boxes[is_marked]])
             sample.crowd_boxes = _untagged(result["crowd_boxes"])[0]
             sample.proposals, rows, _ = _untagged(result["proposals"])

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..core.arrays import Flags
 from ..geometry import run_lengths
 from ..geometry.boxes import IGNORED, OBJECT, areas, iou
 from ..geometry.instances import Objects
+from ..geometry.keypoints import HIDDEN, Poses, cleaned
 from ..geometry.run_lengths import Masks
 from ..geometry.view import Rectangle, View
 from ..geometry.warp import Warp
@@ -32,7 +34,12 @@ def _remnant(objects: Objects, row: int, cutout: Cutout, kind: int) -> Objects:
     box = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
     masks = Masks.of([run_lengths.encode(cutout.bitmap) if len(objects.masks[row]) else b""])
     view = View((width, height), Warp(-float(cutout.left), -float(cutout.top)), Rectangle(0, 0, width, height))
-    alone = Objects.of([box], objects.labels[row], width, height, kind, masks)
+    own, poses = objects.select([row]), None
+    if own.source_poses is not None and (points := own.keypoints) is not None:
+        poses = Poses(cleaned(points - np.array([cutout.left, cutout.top, 0], np.float32)), own.source_poses.flips)
+    if (turned := own.rotated_boxes) is not None:
+        turned[:, :2] -= cutout.left, cutout.top
+    alone = Objects.of([box], objects.labels[row], width, height, kind, masks, poses, turned)
     return alone.seen_through((view,), objects.width, objects.height)
 
 
@@ -46,6 +53,17 @@ def _overlaps(objects: Objects, stencil: Flags) -> Iterator[tuple[int, Cutout, F
             yield row, cutout, under
 
 
+def _with_hidden_keypoints(objects: Objects, stencil: Flags) -> Objects:
+    """Those that `stencil` covers stay where they are, and are marked as hidden."""
+    if (poses := objects.source_poses) is None:
+        return objects
+    unswapped = objects.moved_points(poses.points)
+    columns, rows = np.minimum(unswapped[..., :2].astype(np.int64), (objects.width - 1, objects.height - 1)).T
+    points = poses.points.copy()
+    points[stencil[rows.T, columns.T] & (unswapped[..., 2] > 0), 2] = HIDDEN
+    return replace(objects, source_poses=Poses(points, poses.flips))
+
+
 def _uncovered(objects: Objects, stencil: Flags) -> Objects:
     """What is left of `objects` once `stencil` covers them."""
     is_whole = np.ones(len(objects), bool)
@@ -54,7 +72,7 @@ def _uncovered(objects: Objects, stencil: Flags) -> Objects:
         is_whole[row] = False
         if (rest := cutout.bitmap ^ hidden).any():
             remnants.append(_remnant(objects, row, cutout._replace(bitmap=rest), objects.kinds[row]))
-    return Objects.concatenate([objects.select(is_whole), *remnants])
+    return _with_hidden_keypoints(Objects.concatenate([objects.select(is_whole), *remnants]), stencil)
 
 
 def _carried(objects: Objects, stencil: Flags) -> Iterator[Objects]:

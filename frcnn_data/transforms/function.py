@@ -63,6 +63,12 @@ def _label_bytes(sample: Sample) -> list[bytes]:
     return [np.asarray(boxes).tobytes() for boxes in fields]
 
 
+def _extra_bytes(sample: Sample) -> dict[str, bytes]:
+    """Of the keypoints and rotated boxes, if there are any."""
+    fields = {"gt_keypoints": sample.gt_keypoints, "gt_rotated_boxes": sample.gt_rotated_boxes}
+    return {name: np.asarray(rows).tobytes() for name, rows in fields.items() if rows is not None and np.any(rows)}
+
+
 class _Witness:
     """What a function was given, in just enough detail to tell afterwards what it forgot."""
 
@@ -71,6 +77,7 @@ class _Witness:
         self._lines = _lines_of(sample.image)
         self._labels = _label_bytes(sample)
         self._masks_digest: int | None = None
+        self._extras = _extra_bytes(sample)
 
     def make_masks(self) -> Flags:
         masks = whole_masks(self._scene.objects)
@@ -88,6 +95,9 @@ class _Witness:
             return True
         masks = np.ascontiguousarray(sample.gt_masks)
         return self._masks_digest == xxhash.xxh3_64_intdigest(masks.reshape(-1).data)
+
+    def _extras_left(self, sample: Sample) -> list[str]:
+        return [name for name, data in _extra_bytes(sample).items() if self._extras.get(name) == data]
 
     def _boxes_before_and_after(self, sample: Sample) -> dict[str, tuple[Boxes, Boxes]]:
         objects, proposals = self._scene.objects, self._scene.proposals
@@ -116,6 +126,8 @@ class _Witness:
         left = [name for name, pair in fields.items() if _were_left(*pair, self._scene.width, self._scene.height)]
         if with_masks and self._were_masks_left(sample):
             left.append("gt_masks")
+        if moved == "gt_boxes":
+            left += self._extras_left(sample)
         if left:
             names = " and ".join(f"sample.{name}" for name in left)
             raise ValueError(f"An augment function moved the image and {moved}, so it must move {names} too.")
@@ -128,6 +140,8 @@ class _Witness:
         truths = objects.boxes[: objects.truth_count]
         if with_masks and _are_reordered(truths, corners_of(sample.gt_boxes)) and self._were_masks_left(sample):
             self._refuse_order(sample, "gt_boxes", "gt_masks")
+        if (left := self._extras_left(sample)) and _are_reordered(truths, corners_of(sample.gt_boxes)):
+            self._refuse_order(sample, "gt_boxes", left[0])
 
     def _refuse_order(self, sample: Sample, changed: str, left: str) -> None:
         if not self._has_image_moved(sample):  # a mirror reorders a regular grid too, and rightly
@@ -141,7 +155,7 @@ class FunctionStep(Transform):
 
     def __call__(self, scene: Scene, context: Context) -> Scene:
         scene = scene.tidied()
-        sample = sample_of(scene, context.epoch)
+        sample = sample_of(scene, context)
         witness = _Witness(scene, sample)
         if context.with_masks:
             defer_masks(sample, witness.make_masks)

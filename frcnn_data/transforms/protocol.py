@@ -25,9 +25,20 @@ class Context:
         epoch: of the batch that the scene is for.
         class_count: K, so that labels run from 1 to K. It is 0 for images that have no boxes.
         with_masks: whether masks are needed, by the batch or by a step.
+        with_rotated_boxes: whether the batch is to have them.
     """
 
-    __slots__ = ("_batch_seed", "_before", "_drawn", "_partners", "_seed", "class_count", "epoch", "with_masks")
+    __slots__ = (
+        "_batch_seed",
+        "_before",
+        "_drawn",
+        "_partners",
+        "_seed",
+        "class_count",
+        "epoch",
+        "with_masks",
+        "with_rotated_boxes",
+    )
 
     def __init__(
         self,
@@ -38,6 +49,7 @@ class Context:
         partners: Iterable[Scene] | None = None,
         class_count: int = 0,
         with_masks: bool = False,
+        with_rotated_boxes: bool = False,
         drawn: int = 0,
     ) -> None:
         self._seed = seed
@@ -48,6 +60,7 @@ class Context:
         self.epoch = epoch
         self.class_count = class_count
         self.with_masks = with_masks
+        self.with_rotated_boxes = with_rotated_boxes
 
     def uniform(self, low: Number = 0.0, high: Number = 1.0) -> Number:
         """The next draw, from `low` up to and without `high`. A vectorised step gets an array of them."""
@@ -79,6 +92,7 @@ class Context:
             partners=self._partners,
             class_count=self.class_count,
             with_masks=self.with_masks,
+            with_rotated_boxes=self.with_rotated_boxes,
         )
         context._before = before
         return context

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Boxes, Flags, Indices, Labels, Pixels
+from ..core.arrays import Boxes, Flags, Floats, Indices, Labels, Pixels
 from ..core.errors import require
 from ..geometry import run_lengths
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..geometry.instances import Objects, Proposals
+from ..geometry.keypoints import Poses, cleaned
 from ..geometry.run_lengths import Masks
 from ..geometry.view import View
 from ..images import masks
@@ -27,7 +28,7 @@ _LEAST_SIDE = 0.01
 class Sample:
     """An image with its labels, before the sampler's resize and flip. Change it in place, or return another.
 
-    Whatever moves the image must move all the boxes and masks with it. Whatever drops rows must drop them from the
+    Whatever moves the image must move all the labels with it. Whatever drops rows must drop them from the
     fields that go together. Boxes are clipped afterwards, and empty ones are dropped.
 
     Attributes:
@@ -40,6 +41,8 @@ class Sample:
         crowd_boxes: float32 [C, 4].
         ignored_boxes: float32 [I, 4].
         epoch: of the batch that it is for.
+        gt_keypoints: float32 [N, K, 3] if `targets` asks for them, else None. A mirror must swap left and right.
+        gt_rotated_boxes: float32 [N, 5] if `targets` asks for them, else None.
     """
 
     image: Pixels
@@ -51,6 +54,8 @@ class Sample:
     crowd_boxes: Boxes
     ignored_boxes: Boxes
     epoch: int = 0
+    gt_keypoints: Floats | None = None
+    gt_rotated_boxes: Floats | None = None
 
     if not TYPE_CHECKING:  # a checker would take any misspelt field for one of these
 
@@ -86,9 +91,10 @@ def index_of(proposals: Proposals) -> Indices:
     return rows
 
 
-def sample_of(scene: Scene, epoch: int) -> Sample:
+def sample_of(scene: Scene, context: Context) -> Sample:
     """A tidied scene, rendered, without its masks. Every array is the caller's."""
     objects = scene.objects
+    points, turned = objects.keypoints, objects.rotated_boxes if context.with_rotated_boxes else None
     return Sample(
         image=scene.render(),
         gt_boxes=objects.boxes[objects.kinds == OBJECT],
@@ -98,7 +104,9 @@ def sample_of(scene: Scene, epoch: int) -> Sample:
         proposal_index=index_of(scene.proposals),
         crowd_boxes=objects.boxes[objects.kinds == CROWD],
         ignored_boxes=objects.boxes[objects.kinds == IGNORED],
-        epoch=epoch,
+        epoch=context.epoch,
+        gt_keypoints=None if points is None else points[objects.kinds == OBJECT],
+        gt_rotated_boxes=None if turned is None else turned[objects.kinds == OBJECT],
     )
 
 
@@ -135,6 +143,14 @@ def _checked_masks(sample: Sample, before: Objects, shape: tuple[int, ...]) -> l
     return [run_lengths.encode(bitmap > 0) if bitmap.any() else b"" for bitmap in bitmaps]
 
 
+def _for_all_rows(values: object, key: str, shape: tuple[int, ...], rows: int) -> Floats:
+    """A field of `shape` that goes with `gt_boxes`, with zeros for the crowds and ignored objects that follow."""
+    given = np.asarray(() if values is None else values, np.float32)
+    fits = given.shape == shape or not (shape[0] or given.size)
+    require(fits, key, None if values is None else given.shape, f"of shape {shape}, to go with gt_boxes")
+    return np.concatenate([given.reshape(shape), np.zeros((rows - shape[0], *shape[1:]), np.float32)])
+
+
 def _objects_of(sample: Sample, before: Objects, width: int, height: int, context: Context) -> Objects:
     given = {OBJECT: sample.gt_boxes, CROWD: sample.crowd_boxes, IGNORED: sample.ignored_boxes}
     boxes = {kind: corners_of(corners) for kind, corners in given.items()}
@@ -148,7 +164,15 @@ def _objects_of(sample: Sample, before: Objects, width: int, height: int, contex
     kinds = np.repeat(list(boxes), [len(corners) for corners in boxes.values()])
     codes = _checked_masks(sample, before, (len(labels), height, width)) if context.with_masks else []
     all_masks = Masks.of(codes + [b""] * (len(kinds) - len(codes)))
-    return Objects.of(np.concatenate(list(boxes.values())), np.concatenate(all_labels), width, height, kinds, all_masks)
+    poses = turned = None
+    if before.source_poses is not None:
+        shape = len(labels), *before.source_poses.points.shape[1:]
+        points = _for_all_rows(sample.gt_keypoints, "sample.gt_keypoints", shape, len(kinds))
+        poses = Poses(cleaned(points), before.source_poses.flips)
+    if context.with_rotated_boxes and before.source_rotated is not None:
+        turned = _for_all_rows(sample.gt_rotated_boxes, "sample.gt_rotated_boxes", (len(labels), 5), len(kinds))
+    all_boxes = np.concatenate(list(boxes.values()))
+    return Objects.of(all_boxes, np.concatenate(all_labels), width, height, kinds, all_masks, poses, turned)
 
 
 def _proposals_of(sample: Sample, before: Proposals, width: int, height: int) -> Proposals:

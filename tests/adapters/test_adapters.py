@@ -110,3 +110,16 @@ def test_saved_proposals_have_detectron2s_layout(roidb, tmp_path):
         0,
         roidb[1].scores.tolist(),
     )
+
+
+def test_detectron2_gets_keypoints_and_its_own_rotated_boxes(faces):
+    structures = pytest.importorskip("detectron2.structures")
+    batch = batches(fd.ImageSampler(faces, scales=None, targets=[fd.Keypoints(), fd.RotatedBoxes()]))[0]
+    objects = fd.to_detectron2(batch)[0]["instances"]
+    eyes = objects.gt_keypoints.tensor[:, 1, :2]
+    specks = structures.RotatedBoxes(torch.column_stack([eyes, torch.full((2, 2), 16), torch.zeros(2)]))
+    overlaps = structures.pairwise_iou_rotated(objects.gt_boxes, specks)
+    torch.testing.assert_close(overlaps, torch.eye(2) * 16**2 / (90 * 50), atol=1e-4, rtol=0)
+    found = {"pred_boxes": objects.gt_boxes, "scores": torch.ones(2), "pred_classes": objects.gt_classes}
+    (back,) = fd.from_detectron2([{"instances": structures.Instances((1, 1), **found)}])
+    torch.testing.assert_close(back["boxes"], batch.gt_boxes[0], atol=1.5, rtol=0)

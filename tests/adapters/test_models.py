@@ -7,6 +7,8 @@ import pytest
 import torch
 import transformers
 from support import batches
+from torchvision.models.detection import keypointrcnn_resnet50_fpn
+from torchvision.ops import box_convert
 
 import frcnn_data as fd
 
@@ -175,3 +177,49 @@ def test_ultralytics_loss_is_that_of_its_own_dataset(shapes, name, tmp_path, mon
     loss, _ = model.loss(found | {"img": found["img"] / 255})
     assert loss.isfinite().all()
     assert (loss[: 3 + with_masks] > 0).all()
+
+
+@pytest.mark.parametrize("name", ["yolo11n-pose.yaml", "yolo11n-obb.yaml"])
+def test_ultralytics_takes_keypoints_and_rotated_boxes(faces, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    pytest.importorskip("ultralytics")
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.tasks import OBBModel, PoseModel
+    from ultralytics.utils.ops import xyxyxyxy2xywhr
+
+    is_pose = "pose" in name
+    target = fd.Keypoints() if is_pose else fd.RotatedBoxes()
+    found = fd.to_ultralytics(batch := uneven(faces, augment=fd.Letterbox(256), normalize="unit", targets=target))
+    if not is_pose:
+        expected = xyxyxyxy2xywhr(box_convert(torch.cat(batch.gt_rotated_boxes), "cxcywhr", "xyxyxyxy"))
+        torch.testing.assert_close(found["bboxes"] * torch.tensor([256] * 4 + [1]), expected, atol=1e-3, rtol=0)
+    model = (
+        PoseModel(name, nc=1, data_kpt_shape=(3, 3), verbose=False) if is_pose else OBBModel(name, nc=1, verbose=False)
+    )
+    model.args = get_cfg()
+    loss, _ = model.loss(found)
+    assert (loss[:3] > 0).all()
+
+
+def test_keypoints_and_rotated_boxes_become_fractions(faces):
+    batch = uneven(faces, targets=[fd.Keypoints(), fd.RotatedBoxes()])
+    height, record = batch.images.shape[2], faces[0]
+    flat, (by_image, *_) = fd.to_ultralytics(batch), fd.to_transformers(batch)["labels"]
+    for points in (flat["keypoints"][:2], by_image["keypoints"]):
+        np.testing.assert_allclose(points, record.gt_keypoints / (240, height, 1), atol=1e-6)
+    np.testing.assert_allclose(
+        by_image["rotated_boxes"], record.gt_rotated_boxes / (240, height, 240, height, 1), atol=1e-4
+    )
+    np.testing.assert_allclose(
+        np.tan(flat["bboxes"][:2, 4].numpy()), -np.tan(np.radians(record.gt_rotated_boxes[:, 4])), 1e-3
+    )
+    rows = [torch.column_stack([torch.ones(2, 5), torch.zeros(2), points.flatten(1)]) for points in batch.gt_keypoints]
+    results = batch.coco_results(fd.from_ultralytics(rows, keypoints=True), kind="keypoints")
+    np.testing.assert_allclose(results[0]["keypoints"], record.gt_keypoints[0].ravel(), atol=1e-4)
+
+
+def test_keypoint_rcnn_trains_on_a_batch(faces):
+    sizes = {"min_size": 64, "max_size": 96, "box_batch_size_per_image": 8}
+    model = keypointrcnn_resnet50_fpn(weights_backbone=None, num_keypoints=3, **sizes)
+    losses = model(*fd.to_torchvision(uneven(faces, images_per_batch=1, targets=fd.Keypoints())))
+    assert losses["loss_keypoint"] > 0

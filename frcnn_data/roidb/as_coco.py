@@ -2,17 +2,20 @@
 
 import contextlib
 import io
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..annotations.table import CategoryId, ImageId
-from ..core.arrays import Doubles, Indices, Kinds, Labels
+from ..core.arrays import Doubles, Indices, Kinds, Labels, decimals
 from ..geometry.boxes import OBJECT
+from ..geometry.keypoints import Skeleton
 from .columns import Columns, ranges_of
 
 if TYPE_CHECKING:
     from pycocotools.coco import COCO
+
+Dataset = dict[str, Any]  # COCO's JSON
 
 
 class _Truths(NamedTuple):
@@ -54,12 +57,39 @@ def _outline(box: list[float], width: int, height: int) -> list[list[float]]:
     return [[left, top, right, top, right, bottom, left, bottom]]
 
 
+def _category(columns: Columns, label: int, id: CategoryId | None) -> dict[str, object]:
+    category: dict[str, object] = {"id": id, "name": columns.meta.class_names[label]}
+    if columns.meta.skeletons and (skeleton := columns.meta.skeletons[label]):
+        category["keypoints"] = list(skeleton.names)
+        category["skeleton"] = [[start + 1, end + 1] for start, end in skeleton.edges]
+        if skeleton.flips != Skeleton.of(skeleton.names).flips:  # the names do not say it
+            category["flip_idx"] = skeleton.flips
+    return category
+
+
+def _add_extras(annotations: list[dict[str, object]], columns: Columns, rows: Indices, labels: Labels) -> None:
+    """Keypoints and rotated boxes."""
+    if not (columns.meta.keypoint_count or columns.has_rotated_boxes):
+        return
+    at, _ = ranges_of(columns.column("original_offsets"), rows)
+    if columns.meta.keypoint_count:
+        counts = [len(skeleton.names) if skeleton else 0 for skeleton in columns.meta.skeletons]
+        all_points = decimals(columns.keypoints("original_keypoints")[at])
+        for annotation, points, label in zip(annotations, all_points, labels.tolist(), strict=True):
+            numbers = points[: counts[label]].ravel().tolist()
+            numbers[2::3] = map(int, numbers[2::3])
+            annotation |= {"keypoints": numbers, "num_keypoints": sum(map(bool, numbers[2::3]))}
+    if columns.has_rotated_boxes:
+        for annotation, box in zip(annotations, decimals(columns.column("original_rotated_boxes")[at]), strict=True):
+            if box[2]:
+                annotation["rotated_box"] = box.tolist()
+
+
 def coco_dataset(
     columns: Columns, rows: Indices, image_ids: list[ImageId], category_ids: list[CategoryId | None]
-) -> "COCO":
+) -> Dataset:
     """The images at `rows`, under these ids. `category_ids` is by label."""
     from pycocotools import mask
-    from pycocotools.coco import COCO
 
     sizes = columns.sizes[rows].tolist()
     images = [
@@ -88,10 +118,16 @@ def coco_dataset(
             if counts and not area >= 0:
                 annotation["area"] = float(mask.area(shape))
         annotations.append(annotation)
-    names = columns.meta.class_names
-    categories = [{"id": id, "name": name} for id, name in zip(category_ids[1:], names[1:], strict=True)]
+    _add_extras(annotations, columns, rows, truths.labels)
+    categories = [_category(columns, label, id) for label, id in enumerate(category_ids) if label]
+    return {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
+
+
+def indexed(dataset: Dataset) -> "COCO":
+    from pycocotools.coco import COCO
+
     coco = COCO()
-    coco.dataset = {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
+    coco.dataset = dataset
     with contextlib.redirect_stdout(io.StringIO()):
         coco.createIndex()
     return coco
