@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import unquote
 
 import msgspec
@@ -23,9 +22,9 @@ from . import mistakes
 from .classes import class_name, distinct_names, with_id
 from .locate import Located, find_images, usable_images
 from .paths import split_named, tidy
-from .reading import Reading, choose_split
+from .reading import Reading
 from .skeletons import add_keypoints
-from .table import Annotations, CategoryId, ImageId, ObjectRows, corners_from, sizes_of
+from .table import Annotations, CategoryId, ImageId, ObjectRows, sizes_of, to_corners
 
 NULL = msgspec.Raw(b"null")
 NO_BOX = (np.nan,) * 4
@@ -89,7 +88,7 @@ def serialize(dataset: object) -> bytes:
         return annotation
 
     if not isinstance(dataset, dict):
-        raise ValueError(f"annotations must be a path, a dict or a pycocotools COCO, not {brief(dataset)}.")
+        raise ValueError(f"annotations must be a path, a dict, a pycocotools COCO or a table, not {brief(dataset)}.")
     if isinstance(dataset.get("annotations"), list):
         dataset = dataset | {"annotations": [with_text_counts(item) for item in dataset["annotations"]]}
     try:
@@ -164,7 +163,7 @@ def _rows(wanted: list[ImageId], row_of: dict[str, int]) -> Indices:
 def _boxes(annotations: list[_Annotation], reading: Reading) -> Doubles:
     """Corners. A missing bbox comes from the segmentation."""
     numbers = [item.bbox if item.bbox and len(item.bbox) == 4 else NO_BOX for item in annotations]
-    boxes = corners_from(np.array(numbers, np.float64).reshape(-1, 4), reading.settings.box_format)
+    boxes = to_corners(np.array(numbers, np.float64).reshape(-1, 4), reading.settings.box_format)
     for row in np.flatnonzero(np.isnan(boxes[:, 0])):
         annotation = annotations[row]
         if not annotation.bbox:
@@ -320,12 +319,3 @@ def files_in_folder(reading: Reading) -> dict[str, str]:
     """By split, the JSON files of a folder that Roboflow, CVAT or Label Studio exported, or of COCO's own."""
     found = filter(None, map(_EXPORTED.fullmatch, reading.watch.walk(reading.path, [".json"])))
     return {match[2] or match[1] or "all": os.path.join(reading.path, match[0]) for match in found}
-
-
-def for_split(reading: Reading) -> Reading:
-    """The same source with its split's JSON file in place of its folder."""
-    files = files_in_folder(reading)
-    if not files:
-        raise DataError(f"{reading.path} holds no COCO export that is known by its name. Give the JSON file.")
-    file = files[choose_split(list(files), reading)]
-    return replace(reading, source=replace(reading.source, annotations=file, split=None))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from ..core.errors import DataError, brief
-from ..sources.shards import TABLE
+from ..sources.shards import ROWS, TABLE
 from ..sources.watch import SourceWatch
 from .classes import class_name
 
@@ -24,6 +24,11 @@ class Classes(NamedTuple):
 
 def is_parquet(path: str) -> bool:
     return path.lower().endswith(".parquet")
+
+
+def has_no_pictures(pattern: str, watch: SourceWatch) -> bool:
+    """Whether Parquet files are plain tables."""
+    return bool(watch.walk(pattern, [f"/{ROWS}"]))
 
 
 def _features_of(table: "pyarrow.Table") -> Any:
@@ -44,11 +49,10 @@ def _name_lists(node: object) -> Iterator[object]:
 
 def read_shards(pattern: str, watch: SourceWatch) -> "pyarrow.Table":
     """Their rows in order, without the pictures, which are files under `pattern`."""
-    members = watch.walk(pattern, [f"/{TABLE}"])  # first, since it says so if pyarrow is missing
     import pyarrow as pa
 
-    if not members:
-        raise DataError(f"{pattern} is not a Parquet file.")
+    if not (members := watch.walk(pattern, [f"/{TABLE}"])):
+        raise DataError(f"{pattern} is not a Parquet file with a column of pictures.")
     try:
         tables = [pa.ipc.open_stream(watch.read(f"{pattern}/{member}")).read_all() for member in members]
         joined = pa.concat_tables(tables, promote_options="permissive")

@@ -1,6 +1,9 @@
 """Finds the listed images on disk, and the sizes that their annotations leave out."""
 
 import os
+import posixpath
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +16,11 @@ from ..images.header import MAX_PIXELS, SUFFIXES, read_header
 from .paths import Match, match_paths, tidy
 from .reading import Reading
 from .table import Annotations
+
+# Label files and pictures often lie in twin folders, such as `train/annotations` and `train/images`.
+_TWIN_FOLDER = re.compile(
+    r"(?<![^/])(?:annotations?|anns?|xmls?|jsons?|labels|labeltxt[^/]*|jpegimages|images?|imgs?)(?=/)", re.IGNORECASE
+)
 
 
 @dataclass
@@ -78,6 +86,37 @@ def find_images(
             match = matches[name] if len(matches[name].rows) != 1 else Match()
             missing[row] = missing_message(written[name], match, files)
     return Located([paths.get(name, written[name]).removeprefix(prefix) for name in names], missing)
+
+
+def find_by_stem(names: list[str], every_name: list[str], root: str, reading: Reading, split: str | None) -> Located:
+    """As `find_images`, for `names` that have no suffix. `every_name` has them and those of the other splits."""
+    pictures = reading.watch.walk(root, SUFFIXES)
+    stems = [posixpath.splitext(picture)[0] for picture in pictures]
+    rows_of = defaultdict(list)
+    for row, name in enumerate(stems):
+        rows_of[name].append(row)
+    matches = {}
+    if not all(name in rows_of for name in names):
+        twin = {name: _TWIN_FOLDER.sub("images", name) for name in every_name}
+        prefix = _TWIN_FOLDER.sub("images", slashed(os.path.join(root, "")))
+        files = [prefix + _TWIN_FOLDER.sub("images", name) for name in stems]
+        found = match_paths(twin.values(), files, [prefix], split=split)
+        matches = {name: found[twin[name]] for name in names}
+
+    located = Located([], {})
+    for row, name in enumerate(names):
+        rows = rows_of.get(name) or matches[name].rows
+        if len(rows) > 1:  # such as a photo and its mask
+            rows = [at for at in rows if pictures[at].endswith(".jpg")] or rows
+        located.files.append(pictures[rows[0]] if len(rows) == 1 else f"{name}.jpg")
+        if len(rows) != 1:
+            match = matches[name]._replace(rows=rows) if name in matches else Match(rows)
+            located.missing[row] = missing_message(os.path.join(root, f"{name}.jpg"), match, pictures)
+    dangling = set(reading.watch.absent(root, located.files))
+    for row, file in enumerate(located.files):
+        if file in dangling:
+            located.missing.setdefault(row, missing_message(os.path.join(root, file), Match(), []))
+    return located
 
 
 def _measure(table: Annotations, unusable: dict[int, str], reading: Reading) -> None:

@@ -1,11 +1,14 @@
 """Tells when a file's boxes are not what its format says they are."""
 
+from collections.abc import Collection, Sequence
+from typing import get_args
+
 import numpy as np
 
 from ..core.arrays import Doubles, Flags
 from ..core.errors import DataError
 from .reading import BoxFormat, Reading
-from .table import Annotations, corners_from
+from .table import Annotations, to_corners
 
 _BOXES_SAMPLED = 20_000
 _SLACK = 1.5  # pixels by which a box may overhang through rounding
@@ -19,11 +22,24 @@ def _sample(table: Annotations) -> tuple[Doubles, Doubles, Doubles]:
     return objects.boxes[rows], table.sizes[objects.image[rows]].astype(float), objects.areas[rows]
 
 
+def _share_of_specks(table: Annotations) -> float:
+    """Of the boxes, those that make sense only as fractions of their image."""
+    boxes, sizes, _ = _sample(table)
+    is_tiny = (np.abs(boxes) <= 2).all(axis=1) & (sizes > 8).all(axis=1)
+    return float(is_tiny.mean()) if (boxes[is_tiny] % 1).any(axis=1).sum() > is_tiny.sum() / 2 else 0.0
+
+
+def are_fractions(table: Annotations, reading: Reading) -> bool:
+    """For formats whose boxes may be fractions of the image, or pixels."""
+    share = _share_of_specks(table)
+    if 0.1 < share <= 0.9 and len(table.objects) >= 10:
+        reading.report.error(f"{reading.name}: some boxes seem to be fractions of the image, and others pixels.")
+    return share > 0.9
+
+
 def refuse_fractions(table: Annotations, reading: Reading) -> None:
     """For formats whose boxes are in pixels."""
-    boxes, sizes, _ = _sample(table)
-    is_tiny = (np.abs(boxes) <= 2).all(axis=1) & (boxes % 1 != 0).any(axis=1) & (sizes > 8).all(axis=1)
-    if len(boxes) and is_tiny.mean() > 0.9:
+    if _share_of_specks(table) > 0.9:
         reading.report.error(
             f"{reading.name}: its boxes seem to be fractions of the image, not pixels, so every object would be "
             "a speck. Multiply them by each image's width and height."
@@ -60,16 +76,23 @@ def refuse_other_box_formats(table: Annotations, reading: Reading) -> None:
         )
 
 
-def box_format_that_fits(table: Annotations, reading: Reading) -> BoxFormat:
-    """For a table whose `boxes` are four numbers that nothing explains: the one reading that fits frames and areas."""
+def box_format_that_fits(
+    table: Annotations,
+    reading: Reading,
+    formats: Sequence[BoxFormat] = get_args(BoxFormat),
+    rare: Collection[str] = ("cxcywh",),
+) -> BoxFormat:
+    """For a table whose `boxes` are four numbers that nothing explains: the one reading that fits frames and areas.
+
+    One of `formats` that is `rare` counts only if it fits better than the first, since boxes far from the edges fit
+    several.
+    """
     numbers, sizes, areas = _sample(table)
     if not len(numbers):
-        return "xywh"
-    formats: tuple[BoxFormat, ...] = ("xywh", "xyxy", "cxcywh")
-    corners = {name: corners_from(numbers, name) for name in formats}
+        return formats[0]
+    corners = {name: to_corners(numbers.copy(), name) for name in formats}
     fits = {name: _fits(corners[name], sizes).mean() for name in formats}
-    if fits["cxcywh"] <= fits["xywh"]:  # it is rare, and boxes far from the edges fit both
-        del fits["cxcywh"]
+    fits = {name: share for name, share in fits.items() if name not in rare or share > fits[formats[0]]}
     own_areas = {name: (corners[name][:, 2:] - corners[name][:, :2]).prod(axis=1) for name in fits}
     agreeing = [name for name in fits if np.isclose(areas, own_areas[name], rtol=0.02, atol=1).mean() > 0.5]
     # An area may be the mask's, which is smaller than its box and never larger.

@@ -18,7 +18,7 @@ from .classes import distinct_names
 from .features import LABEL_COLUMNS, Classes, classes_of, first_of, read_shards
 from .locate import Located, find_images, usable_images
 from .reading import Reading, choose_split
-from .table import Annotations, ImageId, ObjectRows, corners_from, unknown_sizes
+from .table import Annotations, ImageId, ObjectRows, to_corners, unknown_sizes
 
 if TYPE_CHECKING:
     import pyarrow
@@ -146,7 +146,7 @@ def read(reading: Reading) -> Annotations:
     table = usable_images(table, located.missing, reading)
     mistakes.refuse_fractions(table, reading)
     box_format = reading.settings.box_format or mistakes.box_format_that_fits(table, reading)
-    table.objects.boxes = corners_from(table.objects.boxes, box_format)
+    to_corners(table.objects.boxes, box_format)
     return table
 
 

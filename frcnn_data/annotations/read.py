@@ -1,7 +1,8 @@
 """Picks each source's reader, and joins the sources into one table."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -12,30 +13,77 @@ from ..core.errors import DataError
 from ..core.files import unreadable
 from ..core.report import Report
 from ..sources.sources import ARCHIVE_ADVICE
-from . import coco, parquet, unboxed, voc, yolo, yolo_layout
+from . import coco, dota, labelme, parquet, unboxed, voc, yolo, yolo_layout
 from .classes import note_similar_names
-from .features import is_parquet
+from .features import has_no_pictures, is_parquet
 from .paths import split_named
-from .reading import Format, Reading
+from .reading import Format, Reading, file_of_split
 from .table import Annotations, ObjectRows, merged_skeletons
 
 # Files that are part of a dataset, or of a format that is not read, and what to give instead.
 _WRONG_FILES = {
     (".xml",): "is one XML file. For Pascal VOC, give the folder",
-    (".txt", ".names"): "is one text file. For YOLO, give the data.yaml or the dataset's folder",
-    (".csv", ".tsv", ".xlsx"): "is a table, which is not read. Convert it to COCO JSON",
+    (
+        ".txt",
+        ".names",
+    ): "is one text file. For YOLO or DOTA, give the dataset's folder; for a table, set format='table'",
+    (".xlsx", ".xls", ".ods"): "is a spreadsheet. Save it as CSV, or give a data frame of it",
 }
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_EXPORTED_TABLE = re.compile(r"(?:(.+)/)?(?:_?annotations|(train|val|valid|test))\.csv")
+_FOLDER_READERS = {"voc": voc.read, "yolo": yolo.read, "dota": dota.read, "labelme": labelme.read}
+_ARROW = b"ARROW1"
+
+
+def in_memory(annotations: object, format: Format | None) -> bytes:
+    """Annotations that are not a path, as bytes."""
+    if format == "table" or is_rows(annotations) or hasattr(annotations, "__arrow_c_stream__"):
+        from .tabular.sheets import serialize
+
+        return serialize(annotations)
+    return coco.serialize(annotations)
+
+
+def is_rows(annotations: object) -> bool:
+    """Whether it is a list of dicts that are a table's rows, and not datasets of their own."""
+    first = annotations[0] if isinstance(annotations, list | tuple) and annotations else None
+    return isinstance(first, Mapping) and not (
+        isinstance(first.get("images"), list) or all(isinstance(value, list) for value in first.values())
+    )
+
+
+def _tables_in_folder(reading: Reading) -> dict[str, str]:
+    """By split, as Roboflow and our own export name them."""
+    found = filter(None, map(_EXPORTED_TABLE.fullmatch, reading.watch.walk(reading.path, [".csv"])))
+    return {match[2] or match[1] or "all": os.path.join(reading.path, match[0]) for match in found}
+
+
+def _read_table(reading: Reading) -> Annotations:
+    from .tabular import read  # pyarrow takes a tenth of a second to import
+
+    is_path = isinstance(reading.source.annotations, str)
+    if is_path and not is_parquet(reading.path) and reading.watch.is_folder(reading.path):
+        reading = file_of_split(_tables_in_folder(reading), reading)
+    return read.read(reading)
 
 
 def _format_of_folder(reading: Reading) -> Format:
     if reading.watch.walk(voc.xml_folder(reading), [".xml"]):
         return "voc"
-    if yolo_layout.is_in_folder(reading):
+    if dota.is_in_folder(reading):
+        return "dota"
+    # labelme's folders may hold a list of classes, or a `labels` folder, too. Conversions leave text files beside it.
+    is_yolo = yolo_layout.is_in_folder(reading)
+    if not (is_yolo and len(reading.watch.walk(reading.path, [".txt"])) > 1) and labelme.is_in_folder(reading):
+        return "labelme"
+    if is_yolo:
         return "yolo"
     if coco.files_in_folder(reading):
         return "coco"
     if parquet.files_in_folder(reading):
         return "parquet"
+    if _tables_in_folder(reading):
+        return "table"
     return "yolo" if reading.watch.walk(reading.path, [".txt"]) else "voc"
 
 
@@ -45,7 +93,7 @@ def _format_of(reading: Reading) -> Format | None:
     if path is None:
         return "folder"
     if isinstance(path, bytes):
-        return None
+        return "table" if path.startswith(_ARROW) else None
     if is_parquet(path):
         return "parquet"
     if reading.watch.is_folder(path):
@@ -56,6 +104,10 @@ def _format_of(reading: Reading) -> Format | None:
         head = reading.watch.sources.read(path, part=range(512)).data
     except OSError as error:
         raise DataError(unreadable(path, error)) from None
+    if path.lower().endswith(_TABLE_SUFFIXES) and not head.lstrip().startswith(b"{"):
+        return "table"
+    if labelme.is_labelme(head):
+        raise DataError(f"{path} is one of labelme's files. Give its folder.")
     for suffixes, problem in _WRONG_FILES.items():
         if path.lower().endswith(suffixes) and not head.lstrip().startswith(b"{"):
             raise DataError(f"{path} {problem}.")
@@ -89,14 +141,14 @@ def read_source(reading: Reading) -> Annotations:
     """One source's images and objects, sliced as its `split` says."""
     reading = _with_checked_paths(reading)
     format = reading.source.format or _format_of(reading)
-    if format == "voc":
-        return voc.read(reading)
-    if format == "yolo":
-        return yolo.read(reading)
+    if format in _FOLDER_READERS:
+        return _FOLDER_READERS[format](reading)
     if format == "coco" and isinstance(reading.source.annotations, str) and reading.watch.is_folder(reading.path):
-        reading = coco.for_split(reading)
+        reading = file_of_split(coco.files_in_folder(reading), reading)
     if format == "parquet" and not is_parquet(reading.path):
         reading = parquet.for_split(reading)
+    if format == "table" or (format == "parquet" and has_no_pictures(reading.path, reading.watch)):
+        return _read_table(reading)
     if split := reading.source.split:
         raise ValueError(f"split cannot be {split!r}: {reading.name} has no named splits, only slices.")
     if format == "folder":

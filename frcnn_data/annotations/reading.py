@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..core.errors import suggestion
+from ..core.errors import DataError, require, several, suggestion
 from ..core.report import Report
 from ..images.header import Exif
 from ..sources.watch import SourceWatch
@@ -25,7 +25,7 @@ _SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
 class AnnotationSource:
     """One entry of `build_roidb`'s annotations, with the settings that each has for itself."""
 
-    annotations: str | bytes | None  # an absolute path or a URL, or JSON for data in memory
+    annotations: str | bytes | None  # an absolute path or a URL, or for data in memory, JSON or an Arrow file
     images: str | None
     split: str | None
     part: slice
@@ -44,7 +44,7 @@ class ReaderSettings:
     exif: Exif
     skip_missing: bool
     keypoints: bool
-    columns: ColumnNames | None
+    column_names: ColumnNames | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Reading:
         return annotations if isinstance(annotations, bytes) else self.watch.read(self.path)
 
     def image_folder(self) -> str:
-        """For JSON, whose images are beside it unless the user says otherwise."""
+        """For one file, whose images are beside it unless the user says otherwise."""
         if self.source.images is None and not isinstance(self.source.annotations, str):
             raise ValueError("images must name the image folder when annotations are in memory.")
         return self.source.images or os.path.dirname(self.path)
@@ -106,3 +106,31 @@ def choose_split(offered: list[str], reading: Reading) -> str:
         advice = suggestion(asked, offered) if offered else "It has no splits, so leave it out."
         raise ValueError(f"split cannot be {asked!r} for {reading.name}. {advice}")
     return fitting[0]
+
+
+def file_of_split(files: dict[str, str], reading: Reading) -> Reading:
+    """The same source, with its split's one of `files` in place of its folder."""
+    if not files:
+        raise DataError(f"{reading.path} holds no export that is known by its name. Give the file itself.")
+    file = files[choose_split(list(files), reading)]
+    return replace(reading, source=replace(reading.source, annotations=file, split=None))
+
+
+def names_in(setting: Mapping[str, str | Sequence[str] | None]) -> list[str]:
+    """Every key and value of the `columns` setting."""
+    names = list(setting)
+    for own in setting.values():
+        names += several(own)
+    return names
+
+
+def checked_columns(setting: ColumnNames | None) -> ColumnNames | None:
+    """The `columns` setting, as a plain dict or list."""
+    if setting is None:
+        return None
+    names: object = setting
+    if isinstance(setting, Mapping):
+        names = names_in(setting)
+    fits = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    require(fits, "columns", setting, 'a map such as {"image": "photo"}, or a list of names')
+    return dict(setting) if isinstance(setting, Mapping) else list(setting)

@@ -103,6 +103,11 @@ class ObjectRows:
     def __getitem__(self, rows: Indices | Flags | slice) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    def keep(self, rows: Flags) -> None:
+        """Drop the other rows in place, a column at a time, which takes less memory than a copy."""
+        for column in fields(self):
+            setattr(self, column.name, getattr(self, column.name)[rows])
+
     def set_rotated(self, rows: Indices | Sequence[int], boxes: ArrayLike) -> None:
         """Give those rows rotated `boxes` [n, 5]."""
         if len(rows):
@@ -210,13 +215,13 @@ class Annotations:
         return replace(self, class_names=names, category_ids=ids, objects=objects, tags=tags, skeletons=skeletons)
 
 
-def corners_from(numbers: Doubles, box_format: str | None) -> Doubles:
-    """Boxes [N, 4] as a file lists them. None stands for "xywh"."""
-    boxes = numbers.copy()
-    if box_format == "cxcywh":
-        boxes[:, :2] -= boxes[:, 2:] / 2
-    if box_format != "xyxy":
-        boxes[:, 2:] += boxes[:, :2]
+def to_corners(boxes: Doubles, box_format: str | None) -> Doubles:
+    """Change `boxes` [N, 4], which are as a file lists them, in place. None stands for "xywh"."""
+    for axis in range(2):  # a column at a time takes less scratch memory
+        if box_format == "cxcywh":
+            boxes[:, axis] -= boxes[:, 2 + axis] / 2
+        if box_format != "xyxy":
+            boxes[:, 2 + axis] += boxes[:, axis]
     return boxes
 
 

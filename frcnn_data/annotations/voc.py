@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import sys
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +16,10 @@ from ..geometry.boxes import IGNORED, OBJECT
 from ..images.header import SUFFIXES
 from . import mistakes, voc_xml
 from .classes import number_by_name
-from .locate import Located, missing_message, slashed, usable_images
-from .paths import Match, match_paths, split_named, tidy
+from .locate import find_by_stem, slashed, usable_images
+from .paths import split_named, tidy
 from .reading import MAX_LABEL_FILE_BYTES, Reading, choose_split
 from .table import Annotations, ObjectRows, sizes_of
-
-# XML files and pictures often lie in twin folders, such as `train/annotations` and `train/images`.
-_TWIN_FOLDER = re.compile(r"(?<![^/])(?:annotations?|anns?|xmls?|labels|jpegimages|images?|imgs?)(?=/)", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -76,38 +72,6 @@ def _split_ids(top: str, known: dict[str, str], reading: Reading) -> list[str]:
     return list(ids)
 
 
-def _locate(names: list[str], every_name: list[str], layout: _Layout, reading: Reading) -> Located:
-    """The XML file's own name finds its picture, because the `filename` tag is often wrong."""
-    root = layout.images
-    pictures = reading.watch.walk(root, SUFFIXES)
-    stems = [posixpath.splitext(picture)[0] for picture in pictures]
-    rows_of = defaultdict(list)
-    for row, name in enumerate(stems):
-        rows_of[name].append(row)
-    matches = {}
-    if not all(name in rows_of for name in names):
-        twin = {name: _TWIN_FOLDER.sub("images", name) for name in every_name}
-        prefix = _TWIN_FOLDER.sub("images", slashed(os.path.join(root, "")))
-        files = [prefix + _TWIN_FOLDER.sub("images", name) for name in stems]
-        found = match_paths(twin.values(), files, [prefix], split=split_named(slashed(layout.xml).split("/")[-2:]))
-        matches = {name: found[twin[name]] for name in names}
-
-    located = Located([], {})
-    for row, name in enumerate(names):
-        rows = rows_of.get(name) or matches[name].rows
-        if len(rows) > 1:  # such as a photo and its mask
-            rows = [at for at in rows if pictures[at].endswith(".jpg")] or rows
-        located.files.append(pictures[rows[0]] if len(rows) == 1 else f"{name}.jpg")
-        if len(rows) != 1:
-            match = matches[name]._replace(rows=rows) if name in matches else Match(rows)
-            located.missing[row] = missing_message(os.path.join(root, f"{name}.jpg"), match, pictures)
-    dangling = set(reading.watch.absent(root, located.files))
-    for row, file in enumerate(located.files):
-        if file in dangling:
-            located.missing.setdefault(row, missing_message(os.path.join(root, file), Match(), []))
-    return located
-
-
 class _Chunk(NamedTuple):
     """Some files' contents as arrays, which take far less memory than their objects do."""
 
@@ -150,8 +114,8 @@ def read(reading: Reading) -> Annotations:
     known = _files_by_id(layout.xml, reading)
     if not known:
         raise DataError(
-            f"{reading.name} holds no annotations: no Pascal VOC XML files, YOLO labels or COCO export. Give COCO "
-            "as its JSON file, and a folder of unlabelled images as `images` alone."
+            f"{reading.name} holds no annotations: no Pascal VOC, YOLO, labelme or DOTA files. Give COCO "
+            "or a table as its file, and a folder of unlabelled images as `images` alone."
         )
     ids = _split_ids(layout.top, known, reading) if reading.source.split else list(known)
     prefix = os.path.join(layout.xml, "")
@@ -169,7 +133,9 @@ def read(reading: Reading) -> Annotations:
     objects.boxes -= base * np.hstack([~is_swapped, is_swapped])
     objects.apply_angles()
 
-    located = _locate([known[id][:-4] for id in ids], [file[:-4] for file in known.values()], layout, reading)
+    # The XML file's own name finds its picture, because the `filename` tag is often wrong.
+    stems, every_stem = [known[id][:-4] for id in ids], [file[:-4] for file in known.values()]
+    located = find_by_stem(stems, every_stem, layout.images, reading, split_named(slashed(layout.xml).split("/")[-2:]))
     sizes = np.concatenate([chunk.sizes for chunk in chunks])
     table = Annotations([reading.name], [layout.images], list(ids), located.files, sizes, class_names, None, objects)
     table = usable_images(table, located.missing, reading)

@@ -13,6 +13,7 @@ from ..core.work import thread_map
 from ..sources.source import Content
 from ..sources.sources import ImageSet, Sources, readers_for
 from .decode import Decoding, Picture, decode, in_annotated_frame, most_reduction
+from .embedded import holds_picture, picture_in
 from .header import MAX_FILE_BYTES, Header, parse_header
 from .recent import Reuse
 from .supply import Wanted, current_step, stamp_of
@@ -69,6 +70,8 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
             if isinstance(error, FileNotFoundError | NotADirectoryError):
                 source.refuse_lost_set(path, within)
             raise ImageError(unreadable(path, error)) from None
+        if holds_picture(path):
+            content = content._replace(data=picture_in(content.data, path))
         return cls(path, content, parse_header(content.data, path), decoding)
 
     @property

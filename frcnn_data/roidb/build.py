@@ -9,9 +9,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from ..annotations import coco
 from ..annotations.classes import BACKGROUND, checked_classes, choose_classes
-from ..annotations.read import concatenate, read_source
+from ..annotations.read import concatenate, in_memory, is_rows, read_source
 from ..annotations.reading import (
     AnnotationSource,
     BoxFormat,
@@ -20,6 +19,7 @@ from ..annotations.reading import (
     Format,
     ReaderSettings,
     Reading,
+    checked_columns,
     parse_split,
 )
 from ..annotations.skeletons import checked_pairs, skeletons_by_label
@@ -51,7 +51,7 @@ from .scoredb import Joined, Ranking, write_proposals
 # Raise it with any change to what a reader makes of a file, so that stores built before are built again.
 READERS_REVISION = 3
 
-InMemory = Any  # a dict, or a pycocotools.COCO
+InMemory = Any  # a dict, a pycocotools.COCO, a data frame or a list of dicts
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,9 @@ def _source(
         require_choice("format", format, get_args(Format))
     content = None
     if annotations is not None:
-        content = absolute(annotations) if isinstance(annotations, str | os.PathLike) else coco.serialize(annotations)
+        content = (
+            absolute(annotations) if isinstance(annotations, str | os.PathLike) else in_memory(annotations, format)
+        )
     name, part = parse_split(split)
     return AnnotationSource(content, None if images is None else absolute(images), name, part, format, id_prefix)
 
@@ -121,6 +123,8 @@ def _sources(
     id_prefix: str | Sequence[str],
 ) -> list[AnnotationSource]:
     entries = [None] * len(_listed(images)) if annotations is None else _listed(annotations)
+    if is_rows(annotations):
+        entries = [annotations]
     if len(entries) == 1 and isinstance(split, list | tuple):
         entries *= len(split)
     require(entries, "annotations", annotations, "at least one source")
@@ -295,7 +299,7 @@ def build_roidb(
             exif=exif,
             skip_missing=missing_images == "skip",
             keypoints=bool(keypoints),
-            columns=columns,
+            column_names=checked_columns(columns),
         ),
         ranking=Ranking(
             top_n=None if top_n is None else require_int("top_n", top_n),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 TABLE = "table.arrow"  # the name of the member that holds a shard's other columns
+ROWS = "rows.table"  # the only member of a shard without pictures: a copy of it
 FILE_COLUMN = "__file__"  # in that table: the member with each row's picture, or null
 PATH_COLUMN = "__path__"  # and the name that the shard gave it
 _ROWS_AT_ONCE = 32
@@ -32,8 +33,7 @@ def _picture_column(schema: "pyarrow.Schema", path: str) -> str:
     names = [field.name for field in schema if _holds_bytes(field.type)]
     usual = [name for name in names if name.lower() in ("image", "img")]
     if len(usual or names) != 1:
-        problem = f"several columns of pictures, {names}, and none is `image`" if names else "no column of pictures"
-        raise DataError(f"{path} is a Parquet file with {problem}. Its columns are {schema.names}.")
+        raise DataError(f"{path} is a Parquet file with several columns of pictures, {names}, and none is `image`.")
     return (usual or names)[0]
 
 
@@ -58,6 +58,10 @@ def _members(file: BinaryIO, size: int, path: str, shard: str, out: BinaryIO) ->
 
     reader = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
     schema = reader.schema_arrow
+    if not any(_holds_bytes(field.type) for field in schema):
+        file.seek(0)
+        yield written(f"{shard}/{ROWS}", file.read())
+        return
     column = _picture_column(schema, path)
     others = [field.name for field in schema if not _holds_bytes(field.type)]
     files: list[str | None] = []
@@ -81,12 +85,8 @@ def _members(file: BinaryIO, size: int, path: str, shard: str, out: BinaryIO) ->
 
 def unpack_shard(file: BinaryIO, size: int, path: str, shard: str, out: BinaryIO) -> list[Member]:
     """Copy its members to `out`. Their names start with the folder `shard`."""
-    try:
-        import pyarrow as pa
-    except ImportError:
-        raise DataError(
-            f'{path} is a Parquet file, which needs the `parquet` extra: pip install ".[parquet]".'
-        ) from None
+    import pyarrow as pa
+
     try:
         return list(_members(file, size, path, shard, out))
     except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:

@@ -137,7 +137,7 @@ def test_pictures_that_the_shards_only_name(tmp_path):
     ("row", "message"),
     [
         ({"image": PICTURE, "objects": {"where": CORNERS}}, "objects have no `bbox`.*where"),
-        ({"text": "a"}, "no column of pictures"),
+        ({"text": "a"}, "no column of this table"),
         ({"left": PICTURE, "right": PICTURE}, "several columns of pictures"),
         (
             {"image": PICTURE, "objects": {"bbox": [[1, 2, 3]], "category": [0]}},

@@ -83,6 +83,33 @@ def yolo(count):
     return root
 
 
+def table(count, is_shuffled=False):
+    """A CSV file in TensorFlow's layout, with ten boxes for each of `count` images; and their folder."""
+    import pandas as pd
+
+    folder = scratch(f"table-{count}")
+    if not (images := folder / "images").exists():
+        images.mkdir(parents=True)
+        photo, firsts = data("bccd/JPEGImages/BloodImage_00000.jpg"), {}
+        for number in range(count):
+            link(photo, images / f"{number:012}.jpg", firsts)
+    if not (path := folder / f"boxes-{is_shuffled}.csv").exists():
+        rng, rows = np.random.default_rng(0), 10 * count
+        owners = (rng.permutation(rows) if is_shuffled else np.arange(rows)) // 10
+        starts = rng.uniform(0, 300, (2, rows))
+        corners = np.vstack([starts, starts + rng.uniform(5, 170, (2, rows))]).round(2)
+        frame = {
+            "filename": pd.Categorical.from_codes(owners, [f"{number:012}.jpg" for number in range(count)]),
+            "width": 640,
+            "height": 480,
+            "class": pd.Categorical.from_codes(rng.integers(0, 600, rows), [f"class {id}" for id in range(600)]),
+        }
+        pd.DataFrame(frame | dict(zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True))).to_csv(
+            path, index=False
+        )
+    return path, images
+
+
 def _torch7(names, boxes):
     def text(value):
         return struct.pack("<i", len(value)) + value.encode()

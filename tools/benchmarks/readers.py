@@ -1,5 +1,6 @@
 """Files a second of the annotation readers. Ours also finds the images, cleans the boxes and writes the store."""
 
+import os
 import tempfile
 import time
 
@@ -43,6 +44,38 @@ def cost(sources, settings):
         return f"{time.perf_counter() - started:.1f} s {megabytes('VmHWM') - before:,.0f} MB"
 
 
+def our_table(path, images):
+    from frcnn_data import build_roidb
+
+    with tempfile.TemporaryDirectory() as out:
+        started = time.perf_counter()
+        build_roidb(path, images, out=out)
+        return time.perf_counter() - started, megabytes("VmHWM")
+
+
+def pandas_table(path, images):
+    import pandas as pd
+
+    started = time.perf_counter()
+    pd.read_csv(path)
+    return time.perf_counter() - started, megabytes("VmHWM")
+
+
+def tables():
+    """Seconds, and the whole process's peak memory."""
+    import grown
+
+    for count, is_shuffled in ((100_000, False), (1_000_000, False), (1_000_000, True)):
+        path, images = grown.table(count, is_shuffled)
+        runs = {our_table: [], pandas_table: []}
+        for function, found in [*runs.items()] * 3:
+            path.read_bytes()
+            os.listdir(images)  # both into the page cache
+            found.append(call(function, path=path, images=images))
+        figures = ("{} {:.1f} s {:,.0f} MB".format(own.__name__, *sorted(found)[1]) for own, found in runs.items())
+        print(f"{10 * count:,} boxes{', shuffled' * is_shuffled}: {'; '.join(figures)}", flush=True)
+
+
 def peers():
     import grown
 
@@ -69,4 +102,4 @@ def growth():
 
 
 if __name__ == "__main__":
-    run_chosen({"peers": peers, "growth": growth})
+    run_chosen({"peers": peers, "growth": growth, "tables": tables})
