@@ -15,9 +15,11 @@ from .core.errors import ImageError as ImageError
 from .core.errors import SourceError as SourceError
 from .geometry.instances import Objects as Objects
 from .geometry.instances import Proposals as Proposals
+from .geometry.keypoints import Skeleton as Skeleton
 from .images.cache import PixelCache as PixelCache
 from .images.canvas import Allocate as Allocate
 from .images.canvas import Canvas as Canvas
+from .images.drawing import draw as draw
 from .images.normalize import Normalize as Normalize
 from .indexed.arrays import ListData as ListData
 from .indexed.arrays import TensorData as TensorData
@@ -36,6 +38,7 @@ from .roidb.recall import Recall as Recall
 from .roidb.recall import measure_recall as measure_recall
 from .roidb.record import Record as Record
 from .roidb.stats import BoxStats as BoxStats
+from .roidb.summary import Summary as Summary
 from .samplers.batches import ImageBatch as ImageBatch
 from .samplers.batches import ProposalBatch as ProposalBatch
 from .samplers.batches import RoiBatch as RoiBatch

@@ -10,6 +10,7 @@ from PIL import Image
 from support import blank, write_faces, write_rectangles, write_shapes
 
 import frcnn_data as fd
+from frcnn_data.cli.main import main
 
 # No library may look for updates, models or its makers.
 os.environ |= {
@@ -128,3 +129,15 @@ def minio(minio_server, no_cloud, monkeypatch):
     for name, value in servers.keys_for(minio_server.url).items():
         monkeypatch.setenv(name, value)
     return minio_server
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, and returns what it printed."""
+
+    def run(*words, status=0, **flags):
+        assert main([*map(str, words), *(f"--{key}={value}" for key, value in flags.items())]) == status
+        printed = capsys.readouterr()
+        return printed.out or printed.err
+
+    return run

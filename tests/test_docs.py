@@ -42,7 +42,7 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
 def test_the_reference_lists_every_setting_with_its_default(target):
     section = (ROOT / "docs/configuration.md").read_text().split(f"## `{target.__name__}`")[1].split("\n## ")[0]
     parameters = inspect.signature(target).parameters.values()
-    own = [p for p in parameters if p.name not in ("roidb", "sampler", "_report")]
+    own = [p for p in parameters if p.name not in ("roidb", "sampler") and not p.name.startswith("_")]
     expected = {p.name: "" if p.default is p.empty else repr(p.default).replace("Ellipsis", "...") for p in own}
     assert dict(re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", section, re.MULTILINE)) == expected
 

@@ -7,7 +7,7 @@ from support import ROOT, run_python
 import frcnn_data as fd
 
 PARTS = ["core", "geometry", "sources", "images", "annotations", "proposals", "transforms", "roidb"]
-PARTS += ["indexed", "samplers", "loader", "adapters", "config", "cli"]
+PARTS += ["report", "indexed", "samplers", "loader", "adapters", "config", "cli"]
 
 
 def nodes_in(folder):

@@ -13,7 +13,7 @@ from ..core.files import joined
 from ..core.report import Example
 from ..core.work import progress
 from ..images.header import MAX_PIXELS, SUFFIXES, read_header
-from .paths import Match, match_paths, tidy
+from .paths import Match, all_tidied, match_paths
 from .reading import Reading
 from .table import Annotations
 
@@ -53,7 +53,7 @@ def find_images(
         beside: the folder that names are first tried from, if that is not `root`.
         split: the split that the list is known to be of.
     """
-    names = list(map(tidy, listed))
+    names = all_tidied(listed)
     start = beside or root
     absent = set(reading.watch.absent(start, names))
     if not absent and start == root:

@@ -55,6 +55,12 @@ def tidy(name: str) -> str:
     return posixpath.normpath(name) if "./" in name or "//" in name else name
 
 
+def all_tidied(names: list[str]) -> list[str]:
+    """`tidy` for each. Most lists need nothing, which is far quicker to tell of them all at once."""
+    text = "\n".join(names)
+    return list(map(tidy, names) if any(mark in text for mark in ("\\", "\0", "./", "//")) else names)
+
+
 def is_foreign(name: str) -> bool:
     """Whether a tidy name starts outside the folder that it is listed for."""
     return bool(re.match(r"/|\.\./|~/|[A-Za-z]+:/", name))

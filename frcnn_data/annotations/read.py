@@ -162,6 +162,8 @@ def read_source(reading: Reading) -> Annotations:
 
 
 def _check_ids(table: Annotations, report: Report) -> None:
+    if len(set(map(str, table.ids))) == len(table.ids):
+        return
     first_with: dict[str, int] = {}
     for row, id in enumerate(table.ids):
         first = first_with.setdefault(str(id), row)

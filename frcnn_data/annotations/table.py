@@ -1,11 +1,12 @@
 """The table that every reader fills."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import numpy as np
+from msgspec import Raw
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.arrays import Array, Doubles, Flags, Floats, Indices, Kinds
@@ -20,6 +21,7 @@ from ..sources.sources import ImageSet, Sources
 
 ImageId = int | str
 CategoryId = int | str
+_SHAPES_SAMPLED = 10_000
 
 
 def _widened(column: Array, width: int) -> Array:
@@ -101,7 +103,17 @@ class ObjectRows:
         return len(self.image)
 
     def __getitem__(self, rows: Indices | Flags | slice) -> Self:
-        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+        columns = (getattr(self, column.name) for column in fields(self))
+        if isinstance(rows, slice) or rows.dtype == bool:
+            return type(self)(*(column[rows] for column in columns))
+        return type(self)(*(column.take(rows, axis=0) for column in columns))  # faster than indexing
+
+    def have_shapes(self) -> bool:
+        """Whether there are segmentations, judged by a sample."""
+        sample = self.shapes[:: len(self) // _SHAPES_SAMPLED + 1]
+        return any(
+            len(shape) > (len("[[]]") if isinstance(shape, Raw) else 0) for shape in sample if isinstance(shape, Sized)
+        )
 
     def keep(self, rows: Flags) -> None:
         """Drop the other rows in place, a column at a time, which takes less memory than a copy."""
@@ -161,10 +173,13 @@ class Annotations:
     def examples(self, images: Indices) -> Iterator[Example]:
         return (self.example(image) for image in images)
 
-    def paths(self) -> list[str]:
+    def paths(self, suffixes: tuple[str, ...] | None = None) -> list[str]:
+        """Of every image, or of those with one of `suffixes`."""
         roots = [os.path.join(root, "") for root in self.roots]
         rows = zip(self.source_rows.tolist(), self.files, strict=True)
-        return [path_in(roots[source], file) for source, file in rows]
+        return [
+            path_in(roots[source], file) for source, file in rows if not suffixes or file.lower().endswith(suffixes)
+        ]
 
     def image_files(self, sources: Sources, decoding: Decoding) -> list[ImageFile]:
         rows = zip(self.source_rows.tolist(), self.paths(), self.sizes.tolist(), strict=True)

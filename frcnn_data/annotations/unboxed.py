@@ -1,10 +1,9 @@
 """Datasets without boxes: a folder of images, or `{file: [class names]}`."""
 
-import os
-
 import numpy as np
 
 from ..core.documents import parse_json
+from ..core.files import without_suffix
 from ..images.header import SUFFIXES
 from .classes import class_name, number_by_name
 from .locate import find_images, usable_images
@@ -14,8 +13,8 @@ from .table import Annotations, ImageId, unknown_sizes
 
 def ids_of(files: list[str]) -> list[ImageId]:
     """Paths without their suffix, as proposal files name images; with it, where that alone tells two apart."""
-    bare: list[ImageId] = [os.path.splitext(file)[0] for file in files]
-    return bare if len(set(bare)) == len(set(files)) else list(files)
+    bare: list[ImageId] = [*map(without_suffix, files)]
+    return bare if (count := len(set(bare))) == len(files) or count == len(set(files)) else list(files)
 
 
 def read_folder(reading: Reading) -> Annotations:

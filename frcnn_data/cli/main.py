@@ -15,6 +15,8 @@ _COMMANDS = {
     "propose": "generate proposals for a dataset or a folder of images",
     "recall": "measure how many objects the proposals cover",
     "show": "save pictures of batches as the network gets them",
+    "report": "describe a dataset in one HTML page",
+    "export": "write a dataset as COCO, YOLO, Pascal VOC or CSV",
     "bench": "measure images a second, and where the time goes",
 }
 
@@ -25,7 +27,9 @@ def _add_data_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     own_steps = "a module with steps of your own that the config names"
     parser.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE", help=own_steps)
     group = parser.add_argument_group("data, with or without a config")
-    group.add_argument("--annotations", action="append", help="a COCO JSON, or a VOC or YOLO folder")
+    group.add_argument(
+        "--annotations", action="append", help="a COCO JSON, a CSV, or a VOC, YOLO, labelme or DOTA folder"
+    )
     group.add_argument("--images", action="append", help="the image folder")
     group.add_argument("--proposals", action="append", help="a proposal file or folder, or selective_search")
     group.add_argument("--split", help="such as trainval, or a slice such as 5000:")
@@ -56,6 +60,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     own["recall"].add_argument("--plot", metavar="FILE", help="save a plot, such as recall.png")
     own["show"].add_argument("--to", default="batches", help="the folder for the pictures (default: %(default)s)")
     own["show"].add_argument("--batches", type=int, default=4, help="how many (default: %(default)s)")
+    own["report"].add_argument("--to", default="report.html", metavar="FILE", help="default: %(default)s")
+    own["export"].add_argument("--format", required=True, choices=("coco", "yolo", "voc", "csv"))
+    own["export"].add_argument("--to", required=True, help="a folder; or a .json or .csv file, without the pictures")
+    own["export"].add_argument("--only", choices=("train", "val"), help="write one split of the config")
+    own["export"].add_argument("--masks", action="store_true", help="keep segmentations, as masks=true does")
+    own["export"].add_argument("--link", action="store_true", help="link to the pictures, rather than copy them")
     own["bench"].add_argument("--seconds", type=float, default=5, help="how long (default: %(default)s)")
     own["bench"].add_argument("--step-ms", type=float, default=100, help="your training step (default: %(default)s)")
     return parser, own

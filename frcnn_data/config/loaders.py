@@ -15,10 +15,12 @@ from ..samplers.rois import RoiSampler
 from .settings import AnySampler, Dataset, Holdout, Settings, read_settings
 
 
-def _held_out(whole: Dataset, holdout: Holdout, settings: Settings) -> tuple[Dataset, Dataset]:
-    ratio = 1 - holdout.fraction
+def held_out(whole: Dataset, holdout: Holdout, settings: Settings) -> tuple[Dataset, Dataset]:
+    ratio = 1 - (holdout.fraction or 0)
+    if isinstance(whole, RoiDB) and holdout.folds:
+        return whole.folds(holdout.folds, holdout.seed, holdout.group, holdout.stratify)[holdout.fold]
     if isinstance(whole, RoiDB):
-        return whole.split(ratio, holdout.seed, by=holdout.by)
+        return whole.split(ratio, holdout.seed, holdout.group, holdout.stratify, by=holdout.by)
     if holdout.by == "position":
         return whole.shuffle(holdout.seed).split(ratio)
     return whole.split(ratio, holdout.seed, out=settings.pixel_stats.arguments.get("out"))
@@ -30,7 +32,7 @@ def create_data(settings: Settings) -> dict[str, Dataset]:
     for split in settings.data:
         data[split] = settings.data_call(split, data.get("train"))()
     if settings.holdout:
-        data["train"], data["val"] = _held_out(data["train"], settings.holdout, settings)
+        data["train"], data["val"] = held_out(data["train"], settings.holdout, settings)
     return data
 
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from ..annotations.classes import BACKGROUND
 from ..core.documents import MAX_YAML_BYTES, Yaml, parse_yaml
-from ..core.errors import DataError, printable, require, several, suggestion
+from ..core.errors import DataError, printable, require, require_int, several, suggestion
 from ..core.files import PathLike, absolute, read_with_status, stem, unreadable
 from ..images.normalize import Normalize
 from ..indexed.base import IndexedData
@@ -48,11 +48,35 @@ _SAYS_WHERE = "a section that says where the data is"
 
 @dataclass(frozen=True)
 class Holdout:
-    """Validation is a seeded `fraction` of the training data."""
+    """Validation is a seeded `fraction` of the training data, or number `fold` of so many `folds`."""
 
-    fraction: float
+    fraction: float | None = None
     seed: int = 0
     by: SplitBy = "name"
+    group: str | None = None
+    stratify: bool = False
+    folds: int | None = None
+    fold: int = 0
+
+    def check(self) -> None:
+        if self.folds is None:
+            require(self.fraction and 0 < self.fraction < 1, "holdout.fraction", self.fraction, "between 0 and 1")
+            require(not self.fold, "holdout.fold", self.fold, "left out, or given with holdout.folds")
+        else:
+            require(self.fraction is None and self.by == "name", "holdout", self, "without fraction and by, with folds")
+            count = require_int("holdout.folds", self.folds, 2)
+            require(0 <= self.fold < count, "holdout.fold", self.fold, f"from 0 to {count - 1}")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The arguments of `RoiDB.select`."""
+
+    ids: str | Sequence[str] | None = None
+    classes: str | Sequence[str] | None = None
+
+    def built(self, **arguments: Any) -> RoiDB:
+        return build_roidb(**arguments).select(self.ids, self.classes)
 
 
 @dataclass(frozen=True)
@@ -95,8 +119,8 @@ class Settings:
         if not isinstance(train, RoiDB | ImageList) or call.target is IdxData:
             return call
         given = self.data["train"].arguments
-        call = Call(call.target, {"levels": train.levels, "bands": given.get("bands")} | call.arguments)
-        call = Call(call.target, {key: given[key] for key in ("flip_pairs",) if key in given} | call.arguments)
+        shared = {key: given[key] for key in ("flip_pairs", "columns") if key in given}
+        call = Call(call.target, {"levels": train.levels, "bands": given.get("bands")} | shared | call.arguments)
         if isinstance(renames := given.get("classes"), dict):
             return call.but(classes={BACKGROUND: BACKGROUND} | renames)
         if train.class_names and (self.is_labelled or len(train.class_names) > 1):
@@ -168,7 +192,10 @@ class _Reader:
         if not section:
             return None
         out = section.get("out") or os.path.join(self._cache, split)
-        return self._call(build_roidb, {"masks": str(self._needs_masks()), **section, "out": out}, split)
+        own = {key: value for key, value in section.items() if key != "select"}
+        call = self._call(build_roidb, {"masks": str(self._needs_masks()), **own, "out": out}, split)
+        selection = self._typer.value(section.get("select"), Selection | None, f"{split}.select")
+        return call if selection is None else Call(selection.built, call.arguments)
 
     def _data(self) -> dict[str, Call[Dataset]]:
         read = self._labelled_data if self._is_labelled else self._roidb
@@ -187,7 +214,9 @@ class _Reader:
         if not self._sections["holdout"]:
             return None
         holdout: Holdout = self._typer.value(self._sections["holdout"], Holdout, "holdout")
-        require(0 < holdout.fraction < 1, "holdout.fraction", holdout.fraction, "between 0 and 1")
+        holdout.check()
+        is_plain = holdout == Holdout(holdout.fraction, holdout.seed, holdout.by)
+        require(is_plain or not self._is_labelled, "holdout", holdout, "a plain fraction, for labelled images")
         require(not has_val, "holdout", holdout, "left out, as val has data of its own")
         return holdout
 

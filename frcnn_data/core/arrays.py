@@ -1,4 +1,4 @@
-"""Array types, named by what they hold; and how float32 is written out."""
+"""Array types, named by what they hold; and small helpers for them."""
 
 from typing import Any
 
@@ -25,3 +25,8 @@ def decimals(values: Floats) -> Doubles:
     wide = values.astype(np.float64)
     scales = 10.0 ** (6 - np.floor(np.log10(np.abs(wide).clip(1, 1e6))))
     return np.round(wide * scales) / scales + 0.0
+
+
+def any_in_row(flags: Flags) -> Flags:
+    """`flags.any(axis=1)` for [N, 2] or [N, 4]. Reading each row as one number is many times faster."""
+    return np.ascontiguousarray(flags).view(f"u{flags.shape[1]}")[:, 0] != 0

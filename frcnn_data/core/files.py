@@ -18,6 +18,7 @@ from .errors import DataError, require
 
 PathLike = str | os.PathLike[str]
 
+STORE_MARKER = "FRCNN_STORE"
 _SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
 _ABSOLUTE = ("/", *_SCHEMES)
 _URL_START = re.compile(r"([A-Za-z][A-Za-z0-9+]+(?=://)|https?|s3|gs|az)://?")  # `Path` drops the second slash
@@ -150,6 +151,12 @@ def stem(name: str) -> str:
     return bare if bare.strip(".") else base
 
 
+def without_suffix(path: str) -> str:
+    """As `posixpath.splitext(path)[0]`, and faster for the usual name."""
+    bare, _, suffix = path.rpartition(".")
+    return bare if bare and bare[-1] not in "./" and "/" not in suffix else posixpath.splitext(path)[0]
+
+
 def folded(name: str) -> str:
     """A name as it is compared: case and accents are spelled differently from one file system to the next."""
     return unicodedata.normalize("NFC", name).casefold()
@@ -184,8 +191,8 @@ def is_dangling(entry: os.DirEntry[str]) -> bool:
 def walk(root: str, suffixes: Collection[str], depends_on: Callable[[str], None] = lambda path: None) -> list[str]:
     """Sorted relative paths of the files under `root` with one of `suffixes`, in any case.
 
-    Hidden files (such as macOS's `._a.jpg`) are left out. `depends_on` is called with each folder before it is
-    read, and with each dangling link.
+    Hidden files (such as macOS's `._a.jpg`) and stores are left out. `depends_on` is called with each folder
+    before it is read, and with each dangling link.
     """
     endings = tuple(suffixes)
     found = []
@@ -195,7 +202,7 @@ def walk(root: str, suffixes: Collection[str], depends_on: Callable[[str], None]
         prefix, ancestors = pending.pop()
         folder = os.path.join(root, prefix)
         real = os.path.realpath(folder)
-        if real in ancestors:
+        if real in ancestors or (prefix and os.path.exists(folder + STORE_MARKER)):
             continue
         depends_on(folder)
         with os.scandir(folder) as entries:

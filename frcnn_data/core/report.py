@@ -62,6 +62,12 @@ class Report:
             for example in islice(examples, SPOTS - len(finding.spots)):
                 finding.add(example)
 
+    def add(self, findings: dict[str, Finding], errors: Iterable[str] = ()) -> None:
+        """What was found earlier, of other kinds than this has."""
+        self.findings |= findings
+        for message in errors:
+            self.error(message)
+
     def error(self, message: str) -> None:
         if not self.keep_going:
             raise DataError(message) from None

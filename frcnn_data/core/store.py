@@ -16,13 +16,12 @@ import msgspec
 
 from .documents import to_json
 from .errors import DataError
-from .files import claim_folder, write_atomically
+from .files import STORE_MARKER, claim_folder, write_atomically
 from .locks import LEASE, is_leased, locked
 from .watch import Dependency, Watch
 
 Result = TypeVar("Result")
 FORMAT = 2
-_MARKER = "FRCNN_STORE"
 _POINTER = "current.json"
 _SOURCES = "sources.msgpack"
 _VERSION_NAME = re.compile(r"v-[0-9a-f]{12}")
@@ -75,6 +74,13 @@ def files_read(version: Path) -> list[str]:
     return paths
 
 
+def folders_searched(version: Path) -> list[str]:
+    """Those that `version`'s build looked through, with all that is below them."""
+    with suppress(OSError, ValueError):
+        return [os.fsdecode(item.path) for item in _sources(version).dependencies if item.kind == "listing"]
+    return []
+
+
 def _remove_unused(folder: Path) -> None:
     keep = None
     with suppress(DamagedStore):
@@ -91,7 +97,7 @@ def remove_if_unused(folder: Path) -> None:
     with suppress(OSError), ExitStack() as held:
         held.enter_context(locked(folder / "lock"))
         versions = [version for version in folder.iterdir() if _VERSION_NAME.fullmatch(version.name)]
-        if (folder / _MARKER).exists() and not any(held.enter_context(is_leased(version)) for version in versions):
+        if (folder / STORE_MARKER).exists() and not any(held.enter_context(is_leased(version)) for version in versions):
             shutil.rmtree(folder)
 
 
@@ -99,10 +105,12 @@ def _sources(version: Path) -> _Sources:
     return msgspec.msgpack.decode((version / _SOURCES).read_bytes(), type=_Sources)
 
 
-def _open_if_fresh(folder: Path, settings: bytes, load: Callable[[Path], Result], watch: Watch) -> Result | None:
+def open_if_fresh(folder: Path, settings: object, load: Callable[[Path], Result], watch: Watch) -> Result | None:
+    """`load` the store in `folder`, if `build_once` would not build it again."""
+
     def load_fresh(version: Path) -> Result | None:
         sources = _sources(version)
-        if sources.settings != settings or (verdict := watch.compare(sources.dependencies)) == "changed":
+        if sources.settings != to_json(settings) or (verdict := watch.compare(sources.dependencies)) == "changed":
             return None
         if verdict == "touched":
             with suppress(OSError):  # a read-only store hashes again next time
@@ -121,13 +129,12 @@ def build_once(
 
     `build` fills the folder that it is given, and reads through `watch`, which is new.
     """
-    key = to_json(settings)
-    if (result := _open_if_fresh(folder, key, load, watch)) is not None:
+    if (result := open_if_fresh(folder, settings, load, watch)) is not None:
         return result
     try:
-        claim_folder(folder, _MARKER, "a frcnn_data store")
+        claim_folder(folder, STORE_MARKER, "a frcnn_data store")
         with locked(folder / "lock"):
-            if (result := _open_if_fresh(folder, key, load, watch)) is not None:
+            if (result := open_if_fresh(folder, settings, load, watch)) is not None:
                 return result
             _remove_unused(folder)  # what killed builds left
             version = folder / f"v-{uuid.uuid4().hex[:12]}"
@@ -135,7 +142,9 @@ def build_once(
                 os.mkdir(version)
                 (version / LEASE).touch()
                 build(version)
-                write_atomically(version / _SOURCES, msgspec.msgpack.encode(_Sources(key, watch.dependencies)))
+                write_atomically(
+                    version / _SOURCES, msgspec.msgpack.encode(_Sources(to_json(settings), watch.dependencies))
+                )
                 write_atomically(folder / _POINTER, to_json(_Pointer(FORMAT, version.name)))
             finally:
                 _remove_unused(folder)

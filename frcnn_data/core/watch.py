@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import filterfalse
 from typing import Literal
 
 import msgspec
@@ -109,30 +110,37 @@ def _absent(root: str, names: Iterable[str], depends_on: Callable[[str], None]) 
     by_folder = defaultdict(list)
     for name in names:
         by_folder[name[: name.rfind("/") + 1]].append(name)
-    absent = []
+    absent: list[str] = []
     for prefix, wanted in by_folder.items():
         try:
-            present = {prefix + name for name in _files_in(os.path.join(root, prefix), [""], depends_on)}
+            names_here = _all_files_in(os.path.join(root, prefix), depends_on)
+            present = set(map(prefix.__add__, names_here) if prefix else names_here)
         except OSError as error:
             if error.errno in PASSING_ERRNOS:
                 raise
             present = set()
-        absent += [name for name in wanted if name not in present]
+        absent += filterfalse(present.__contains__, wanted)
     return absent
 
 
-def _files_in(folder: str, suffixes: Iterable[str], depends_on: Callable[[str], None]) -> list[str]:
-    """The names of the files in `folder` itself, with one of `suffixes`, or with any if the suffix is empty."""
-    endings = tuple(suffixes)
+def _all_files_in(folder: str, depends_on: Callable[[str], None]) -> list[str]:
     depends_on(folder)
     names = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if is_dangling(entry):
-                depends_on(entry.path)
-            elif entry.is_file() and entry.name.lower().endswith(endings):
+            if entry.is_file(follow_symlinks=False):
                 names.append(entry.name)
-    return sorted(names)
+            elif is_dangling(entry):
+                depends_on(entry.path)
+            elif entry.is_file():
+                names.append(entry.name)
+    return names
+
+
+def _files_in(folder: str, suffixes: Iterable[str], depends_on: Callable[[str], None]) -> list[str]:
+    """The names of the files in `folder` itself, with one of `suffixes`."""
+    endings = tuple(suffixes)
+    return sorted(name for name in _all_files_in(folder, depends_on) if name.lower().endswith(endings))
 
 
 _FINDERS: dict[str, Callable[[str, list[str], Callable[[str], None]], list[str]]] = {

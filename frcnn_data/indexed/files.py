@@ -161,7 +161,7 @@ class ImageList(IndexedData):
         find = partial(copies.find_copies, self.paths, self._sources)
         found = kept_in(out, f"copies-{self._pixels_key(rows)}", copies.Copies, find) if out else find()
         groups = copies.groups_of(found, len(self))
-        is_first = copies.split_by_name(self._keys(rows), groups, ratio, seed, self._root)
+        is_first = copies.first_groups(copies.ranked(self._keys(rows), groups, seed), ratio, self._root)
         return self.select(np.flatnonzero(is_first)), self.select(np.flatnonzero(~is_first))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..annotations.table import CategoryId, ImageId
 from ..core.arrays import Doubles, Indices, Kinds, Labels, decimals
-from ..geometry.boxes import OBJECT
+from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..geometry.keypoints import Skeleton
 from .columns import Columns, ranges_of
 
@@ -86,9 +86,16 @@ def _add_extras(annotations: list[dict[str, object]], columns: Columns, rows: In
 
 
 def coco_dataset(
-    columns: Columns, rows: Indices, image_ids: list[ImageId], category_ids: list[CategoryId | None]
+    columns: Columns,
+    rows: Indices,
+    image_ids: list[ImageId],
+    category_ids: list[CategoryId | None],
+    is_for_scoring: bool = True,
 ) -> Dataset:
-    """The images at `rows`, under these ids. `category_ids` is by label."""
+    """The images at `rows`, under these ids. `category_ids` is by label.
+
+    For scoring, ignored objects are crowds, and an object without a mask has its box as one.
+    """
     from pycocotools import mask
 
     sizes = columns.sizes[rows].tolist()
@@ -108,13 +115,15 @@ def coco_dataset(
             "category_id": category_ids[label],
             "bbox": box,
             "area": area if area >= 0 else box[2] * box[3],
-            "iscrowd": int(kind != OBJECT),
+            "iscrowd": int(kind != OBJECT if is_for_scoring else kind == CROWD),
         }
+        if kind == IGNORED and not is_for_scoring:
+            annotation["ignore"] = 1
         if columns.meta.has_masks:
             width, height = sizes[owner]
             counts = _run_lengths(columns, mask_row)
             shape = {"size": [height, width], "counts": counts} if counts else _outline(box, width, height)
-            annotation["segmentation"] = shape
+            annotation["segmentation"] = shape if counts or is_for_scoring else []
             if counts and not area >= 0:
                 annotation["area"] = float(mask.area(shape))
         annotations.append(annotation)

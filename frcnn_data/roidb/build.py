@@ -31,7 +31,7 @@ from ..core.report import Report, log, summarize
 from ..core.watch import digest_of
 from ..geometry.keypoints import FlipPairs
 from ..images.decode import Decoding
-from ..images.header import Exif
+from ..images.header import DEEP_SUFFIXES, Exif
 from ..images.levels import Bands, Levels, checked_bands, checked_levels
 from ..images.survey import survey_levels
 from ..proposals import generate, pickles
@@ -179,11 +179,12 @@ class _Build:
         table = concatenate([read_source(reading) for reading in readings], report)
         lists_classes = bool(table.class_names)
         table = choose_classes(table, recipe.reader.classes, report)
-        levels = recipe.levels or survey_levels(table.paths(), recipe.bands, self.watch)
+        levels = recipe.levels or survey_levels(table.paths(DEEP_SUFFIXES), recipe.bands, self.watch)
         decoding = Decoding(recipe.reader.exif, levels, recipe.bands)
         keypoint_count = max((len(skeleton.names) for skeleton in table.skeletons.values()), default=0)
         table.objects.keypoints = table.objects.keypoints[:, :keypoint_count]  # `classes` may have dropped the rest
         skeletons = skeletons_by_label(table, recipe.flip_pairs)
+        leaves_out_masks = not recipe.masks and table.objects.have_shapes()
         with ColumnWriter(version) as writer:
             write_annotations(table, recipe.min_object_area, recipe.masks, writer, report)
             table.objects = ObjectRows.of()  # their shapes keep the whole annotation file in memory
@@ -196,6 +197,7 @@ class _Build:
                 levels=decoding.levels,
                 bands=decoding.bands,
                 has_masks=recipe.masks,
+                leaves_out_masks=leaves_out_masks,
                 lists_classes=lists_classes,
                 keypoint_count=keypoint_count,
                 skeletons=skeletons,
@@ -231,6 +233,7 @@ def build_roidb(
     voc_base: int | None = None,
     mat_dialect: Dialect | None = None,
     _report: Report | None = None,
+    _may_build: bool = True,
 ) -> RoiDB:
     """Build a store from annotations and proposals, or open it if nothing that it was built from has changed.
 
@@ -315,6 +318,10 @@ def build_roidb(
     )
     folder = local(out, "out")
     watch = SourceWatch(Sources(folder / INDEXES))
+    if not _may_build:
+        if (stored := store.open_if_fresh(folder, recipe.key(), Columns, watch)) is None:
+            raise store.DamagedStore(f"{folder} is not up to date.")
+        return RoiDB(stored)
 
     def build(version: Path) -> None:
         report = _report or Report()

@@ -1,21 +1,24 @@
 """Audits a dataset: everything that would stop training or quietly harm it, in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from ..core.arrays import Boxes, Doubles, Sizes
 from ..core.errors import ImageError
-from ..core.report import Finding, Report
+from ..core.report import Example, Finding, Report
 from ..core.work import progress, thread_map
 from ..geometry import boxes
 from ..images.decode import read_samples
 from ..images.image import Openable, OpenedFile, opened_ahead
 from ..images.levels import Levels, spread_of
 from .db import RoiDB
-from .recall import size_classes
+from .record import NO_EXTRAS
+
+LEAST_PIXELS = 4  # about the finest stride of a detector's features
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,19 @@ class Quotas:
     foreground: int
     fg_iou: float
     bg_iou: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """How many objects a sampler's resizing makes so small that their shorter side is under `pixels`."""
+
+    objects: int
+    share: float
+    pixels: int
+    scale: str
+
+    def __str__(self) -> str:
+        return f"at {self.scale}, {self.objects:,} objects ({self.share:.1%}) shrink below {self.pixels} pixels"
 
 
 @dataclass
@@ -40,6 +56,7 @@ class Audit:
     objects_by_size: dict[str, int] = field(default_factory=dict)
     proposals_per_image: dict[str, float] = field(default_factory=dict)
     quota_filled: dict[str, float] = field(default_factory=dict)
+    shrunk: Shrunk | None = None
 
 
 class _Inspected(NamedTuple):
@@ -60,8 +77,8 @@ def _inspect(file: OpenedFile) -> _Inspected:
     return _Inspected(file.name, xxhash.xxh3_128_digest(file.data), clipped_by)
 
 
-def decode_all(files: Sequence[Openable], report: Report) -> dict[bytes, str]:
-    """Decodes the images as training would. Returns their names by content, for finding shared ones."""
+def decode_all(files: Sequence[Openable], report: Report) -> list[bytes]:
+    """Decodes the images as training would. Returns a hash of each file, which is empty for an unreadable one."""
 
     def inspect(file: OpenedFile | ImageError) -> _Inspected | str:
         try:
@@ -70,44 +87,70 @@ def decode_all(files: Sequence[Openable], report: Report) -> dict[bytes, str]:
             return str(error)
 
     by_content: dict[bytes, str] = {}
+    contents = []
     for result in progress(thread_map(inspect, opened_ahead(files)), "Decoding images", len(files)):
+        contents.append(b"" if isinstance(result, str) else result.content)
         if isinstance(result, str):
             report.error(result)
             continue
+        name = result.name
         if result.clipped_by:
-            report.count("images that levels=({:g}, {:g}) clips".format(*result.clipped_by), 1, [result.name])
-        if result.content in by_content:
-            report.count("images that are copies of another", 1, [f"{result.name} is {by_content[result.content]}"])
-        by_content.setdefault(result.content, result.name)
-    return by_content
+            report.count("images that levels=({:g}, {:g}) clips".format(*result.clipped_by), 1, [Example(name, [name])])
+        if (first := by_content.get(result.content)) is not None:
+            report.count("images that are copies of another", 1, [Example(f"{name} is {first}", [name, first])])
+        by_content.setdefault(result.content, name)
+    return contents
 
 
 def describe_objects(roidb: RoiDB, audit: Audit, report: Report) -> None:
-    table, names = roidb.annotations(), roidb.class_names
-    kinds = np.bincount(table.kinds, minlength=3).tolist()
-    audit.objects = dict(zip(("objects", "crowds", "ignored"), kinds, strict=True))
-    is_object = table.kinds == boxes.OBJECT
-    counts = np.bincount(table.labels[is_object], minlength=len(names)).tolist()
-    audit.objects_by_class = dict(zip(names[1:], counts[1:], strict=True))
-    audit.objects_by_size = {name: int(where.sum()) for name, where in size_classes(table.areas[is_object]).items()}
-    if is_object.any():
-        unused = [name for name, count in audit.objects_by_class.items() if not count]
+    summary = roidb.summary()
+    audit.objects = {"objects": summary.objects, "crowds": summary.crowds, "ignored": summary.ignored}
+    audit.objects_by_class, audit.objects_by_size = summary.objects_by_class, summary.objects_by_size
+    audit.proposals_per_image = summary.proposals_per_image
+    if summary.objects:
+        unused = [name for name, count in summary.objects_by_class.items() if not count]
         report.count("classes without objects", len(unused), unused)
 
 
-def describe_proposals(roidb: RoiDB, quotas: Quotas, audit: Audit, report: Report) -> None:
-    counts = roidb.proposal_counts
-    if not counts.any():
-        return
-    audit.proposals_per_image = {
-        "least": int(counts.min()),
-        "median": float(np.median(counts)),
-        "most": int(counts.max()),
-    }
+def _example(roidb: RoiDB, index: int, box: Boxes) -> Example:
+    corners = box.astype(float).round(1).tolist()
+    return Example(f"image {roidb.image_id(index)!r} {corners}", [roidb.image_file(index).path], corners)
+
+
+def _resize_factors(sizes: Sizes, scale: int | None, max_size: int | None, is_stretch: bool) -> Doubles:
+    """[images, 2], for x and y."""
+    if is_stretch and scale:
+        return scale / sizes
+    factors = scale / sizes.min(axis=1) if scale else np.ones(len(sizes))
+    return np.minimum(factors, (max_size or np.inf) / sizes.max(axis=1))[:, None].repeat(2, axis=1)
+
+
+def count_shrunk(roidb: RoiDB, description: Mapping[str, Any], is_training: bool, report: Report) -> Shrunk | None:
+    """`description` is the training sampler's. Training counts at its smallest scale, and validation at its largest."""
+    scales, max_size, square = description["scales"], description["max_size"], description.get("square")
+    table = roidb.annotations()
+    if not (count := int((table.kinds == boxes.OBJECT).sum())) or not (scales or max_size):
+        return None
+    scale = (min if is_training else max)(scales) if scales else None
+    is_stretch = square is not None and square["type"] == "Stretch"
+    factors = _resize_factors(roidb.sizes, scale, max_size, is_stretch)[table.images]
+    is_shrunk = ((table.boxes[:, 2:] - table.boxes[:, :2]) * factors < LEAST_PIXELS) & (factors < 1)
+    rows = np.flatnonzero(is_shrunk.any(axis=1) & (table.kinds == boxes.OBJECT))
+    examples = (_example(roidb, table.images[row], table.boxes[row]) for row in rows)
+    report.count(f"objects that resizing shrinks below {LEAST_PIXELS} pixels", len(rows), examples)
+    limits = [f"scale {scale}"] * bool(scale) + [f"max_size {max_size}"] * bool(max_size)
+    resizing = f"a square of {scale}" if square else " and ".join(limits)
+    return Shrunk(len(rows), len(rows) / count, LEAST_PIXELS, resizing)
+
+
+def match_proposals(roidb: RoiDB, quotas: Quotas, report: Report) -> dict[str, float]:
+    """The share of the foreground and background quotas that can be filled; empty if there is nothing to match."""
+    if not (roidb.proposal_counts.any() and roidb.object_counts.any()):
+        return {}
     filled = {"foreground": 0, "background": 0}
     wanted = dict(filled)
     for index in progress(np.flatnonzero(roidb.object_counts).tolist(), "Matching proposals"):
-        scene = roidb.scene(index)
+        scene = roidb.scene(index, extras=NO_EXTRAS)
         objects, proposals = scene.objects, scene.proposals.source_boxes
         best, _, status = boxes.match(objects.source_boxes, objects.kinds, objects.truth_count, proposals)
         fg_pool, bg_pool = boxes.pools(best, status, quotas.fg_iou, *quotas.bg_iou)
@@ -119,7 +162,6 @@ def describe_proposals(roidb: RoiDB, quotas: Quotas, audit: Audit, report: Repor
 
         truths = objects.source_boxes[: objects.truth_count]
         missed = truths[boxes.iou(truths, proposals).max(axis=1, initial=0) < quotas.fg_iou]
-        examples = (f"image {roidb.image_id(index)!r} {box.astype(float).round(1).tolist()}" for box in missed)
+        examples = (_example(roidb, index, box) for box in missed)
         report.count(f"objects that no proposal covers at IoU {quotas.fg_iou}", len(missed), examples)
-    if roidb.object_counts.any():
-        audit.quota_filled = {kind: filled[kind] / total if total else 1.0 for kind, total in wanted.items()}
+    return {kind: filled[kind] / total if total else 1.0 for kind, total in wanted.items()}

@@ -109,6 +109,7 @@ class Meta(msgspec.Struct, kw_only=True):
     levels: Levels | None = None
     bands: Bands | None = None
     has_masks: bool
+    leaves_out_masks: bool = False  # whether its annotations have segmentations that were not kept
     lists_classes: bool  # if not, any that it has were asked for, and their ids mean nothing
     keypoint_count: int = 0
     skeletons: list[Skeleton | None] = []  # by label, if there are keypoints
@@ -160,7 +161,7 @@ class ColumnWriter(ExitStack):
     def append_texts(self, name: str, texts: Iterable[bytes]) -> None:
         """Append to the column `{name}s` and its offsets."""
         texts = list(texts)
-        offsets = self._rows[f"{name}s"] + offsets_of([len(text) for text in texts])
+        offsets = self._rows[f"{name}s"] + offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
         self.append(f"{name}s", np.frombuffer(b"".join(texts), np.uint8))
         self.append(f"{name}_offsets", offsets[1:] if self._rows[f"{name}_offsets"] else offsets)
 

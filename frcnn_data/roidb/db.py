@@ -1,20 +1,22 @@
 """`RoiDB`: a read-only view of some of a store's images."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args, overload
 
 import numpy as np
 
+from ..annotations.classes import class_name
 from ..annotations.table import CategoryId, ImageId
 from ..core import seeds, store
 from ..core.arrays import Array, Doubles, Flags, Floats, Indices, Labels, Pixels, Sizes
-from ..core.errors import require, require_choice, require_number
+from ..core.errors import brief, require, require_choice, require_int, require_number, suggestion
 from ..core.files import PathLike, refuse_to_replace
 from ..core.kept import kept
-from ..core.report import Finding, summarize
+from ..core.report import Finding, log, summarize
 from ..core.watch import digest_of
 from ..geometry.keypoints import Skeleton
 from ..images.decode import Decoding
@@ -29,12 +31,21 @@ from ..sources.copies import SplitBy
 from ..transforms.scene import Scene
 from .as_coco import coco_dataset, indexed
 from .columns import Columns, ranges_of
+from .exports import ExportFormat
 from .moments import stats_from, target_moments
 from .record import ALL_EXTRAS, AnnotationTable, Extras, Record, record_of, scene_of
+from .splits import Dealer, Group, Shown, group_keys
 from .stats import BoxStats
+from .summary import Summary, notebook_html, summary_of
 
 if TYPE_CHECKING:
     from pycocotools.coco import COCO
+
+
+def _each(setting: object) -> list[object]:
+    """One value, or those of a list, a set or an array."""
+    values = setting.tolist() if hasattr(setting, "tolist") else setting
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
 class ScoreDB:
@@ -74,7 +85,14 @@ class RoiDB:
     def __repr__(self) -> str:
         return f"RoiDB({str(self.path)!r}: {len(self):,} images, {len(self.class_names) - 1:,} classes)"
 
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
     # The whole set
+
+    def summary(self) -> Summary:
+        """Counts of its images, objects and classes. It prints as a table."""
+        return summary_of(self)
 
     @cached_property
     def rows(self) -> Indices:
@@ -270,23 +288,96 @@ class RoiDB:
         """Every image of the store that this is a view of."""
         return RoiDB(self.columns)
 
-    def split(self, ratio: float, seed: int = 0, *, by: SplitBy = "name") -> tuple["RoiDB", "RoiDB"]:
+    def _parts(self, flags: Flags) -> tuple["RoiDB", "RoiDB"]:
+        return self[np.flatnonzero(flags)], self[np.flatnonzero(~flags)]
+
+    @cached_property
+    def _index_of(self) -> dict[str, int]:
+        return {str(self.image_id(index)): index for index in range(len(self))}
+
+    def select(
+        self, ids: ImageId | Sequence[ImageId] | None = None, classes: str | int | Sequence[str | int] | None = None
+    ) -> "RoiDB":
+        """Some of the images, with all their objects and the same labels. To drop classes, build with `classes=`.
+
+        Args:
+            ids: of the images to keep, in the order that they are to have.
+            classes: names or labels. An image is kept if it shows any of them.
+        """
+        indices = np.arange(len(self))
+        if ids is not None:
+            wanted = list(dict.fromkeys(map(str, _each(ids))))
+            if unknown := [id for id in wanted if id not in self._index_of]:
+                raise ValueError(f"ids has {brief(unknown)}, which no image of {self!r} has.")
+            indices = np.array([self._index_of[id] for id in wanted], np.int64)
+        if classes is not None:
+            images, labels = self.classes_shown()
+            showing = images[np.isin(labels, [self._label(name) for name in _each(classes)])]
+            indices = indices[np.isin(indices, showing)]
+        return self[indices]
+
+    def _label(self, name: object) -> int:
+        names = self.class_names
+        if isinstance(name, str) and class_name(name) in names[1:]:
+            return names.index(class_name(name), 1)
+        if isinstance(name, Integral) and 0 < int(name) < len(names):
+            return int(name)
+        raise ValueError(f"classes has {brief(name)}, which {self!r} does not. {suggestion(name, names[1:])}")
+
+    def _ranked_groups(self, seed: int, group: Group | None) -> Indices:
+        files = [self.columns.file(row) for row in self._selection]
+        groups = self._copy_groups()[self.rows]
+        if group is not None:
+            groups = copies.with_keys(groups, group_keys(group, files, self))
+        return copies.ranked(files, groups, seed)
+
+    def _dealt(self, groups: Indices, wanted: list[int], stratify: bool) -> Indices:
+        """Each image's part."""
+        copies.refuse_too_few(groups, sum(map(bool, wanted)), str(self.path))
+        dealer = Dealer(np.bincount(groups), wanted)
+        if stratify:
+            dealer.deal_by_class(groups, Shown(*self.classes_shown()))
+        dealer.deal_the_rest()
+        return dealer.parts[groups]
+
+    def split(
+        self, ratio: float, seed: int = 0, group: Group | None = None, stratify: bool = False, *, by: SplitBy = "name"
+    ) -> tuple["RoiDB", "RoiDB"]:
         """A seeded `floor(ratio * n)` of the images, and the rest, each in their stored order.
 
-        Copies of a file stay on one side, as do Roboflow's augmented copies, so the count may fall a little short.
-        Images are ranked by a hash of `seed` and their file's name, so nearly all keep their side when others come or
-        go, or their ids change.
+        Copies of a file stay on one side, as do Roboflow's augmented copies, so the count may differ a little.
+        Images are ranked by a hash of `seed` and their file's name. So without `stratify`, nearly all keep their side
+        when others come or go, or their ids change.
 
-        `by="position"` shuffles positions instead, and heeds neither. It resumes a run that 0.1.0 split.
+        Args:
+            ratio: the first part's share.
+            seed: draws the parts.
+            group: a function from a `Record` to a name, such as its video's or its patient's. Images with one name
+                stay on one side. It may also be a regular expression that finds the name in the file's.
+            stratify: whether each class is to be divided in that ratio too, and to be on both sides if it can.
+            by: "position" shuffles positions instead, and heeds no copies. It resumes a run that 0.1.0 split.
         """
         require_choice("by", by, get_args(SplitBy))
+        count = seeds.share(ratio, len(self))
         if by == "position":
-            is_first = np.zeros(len(self), bool)
-            is_first[seeds.permutation(seeds.checked(seed), len(self))[: seeds.share(ratio, len(self))]] = True
-        else:
-            files = [self.columns.file(row) for row in self._selection]
-            is_first = copies.split_by_name(files, self._copy_groups()[self.rows], ratio, seed, str(self.path))
-        return self[np.flatnonzero(is_first)], self[np.flatnonzero(~is_first)]
+            require(group is None and not stratify, "by", by, "'name', with group or stratify")
+            return self._parts(np.argsort(seeds.permutation(seeds.checked(seed), len(self))) < count)
+        groups = self._ranked_groups(seed, group)
+        if stratify and len(self):
+            return self._parts(self._dealt(groups, [count, len(self) - count], stratify) == 0)
+        return self._parts(copies.first_groups(groups, ratio, str(self.path)))
+
+    def folds(
+        self, k: int, seed: int = 0, group: Group | None = None, stratify: bool = False
+    ) -> list[tuple["RoiDB", "RoiDB"]]:
+        """`k` pairs of training and validation images, for cross-validation. Each image is validated on once.
+
+        The other arguments are those of `split`.
+        """
+        require(require_int("k", k, 2) <= len(self), "k", k, f"at most the number of images, {len(self):,}")
+        wanted = np.diff(np.arange(k + 1) * len(self) // k).tolist()
+        parts = self._dealt(self._ranked_groups(seed, group), wanted, stratify)
+        return [self._parts(parts != fold) for fold in range(k)]
 
     def _copy_groups(self) -> Indices:
         """For every image of the store. The answer is kept there, unless some file could not be compared."""
@@ -342,6 +433,28 @@ class RoiDB:
         """
         image_ids = [self.coco_image_id(index) for index in range(len(self))]
         return indexed(coco_dataset(self.columns, self.rows, image_ids, self.coco_category_ids))
+
+    def export(
+        self, path: PathLike, format: ExportFormat, *, val: "RoiDB | None" = None, link: bool = False
+    ) -> list[str]:
+        """Write it for other tools. Returns what the format could not hold, a line each, which is also logged.
+
+        It never replaces an input, nor a folder's other files.
+
+        Args:
+            path: a folder, which gets the pictures too, as the split `train`. For COCO and CSV it may instead be a
+                `.json` or `.csv` file, which names the pictures as the image folder has them.
+            format: "coco", "yolo", "voc" or "csv".
+            val: another roidb to write into the folder, as the split `val`.
+            link: whether local pictures become symbolic links, and not copies.
+        """
+        from .exports.write import export
+
+        require(isinstance(val, RoiDB | None), "val", val, "a RoiDB")
+        losses = export({"train": self} | ({} if val is None else {"val": val}), path, format, link)
+        for loss in losses:
+            log.warning("%s cannot hold %s", format, loss)
+        return losses
 
     def verify(self) -> None:
         """Read the whole store, and raise a DataError if a byte has changed. Opening skips its largest columns."""

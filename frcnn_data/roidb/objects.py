@@ -1,6 +1,5 @@
 """Cleans the annotations, once for every format, and writes them."""
 
-import os
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -9,9 +8,10 @@ import msgspec
 import numpy as np
 
 from ..annotations.table import Annotations, ObjectRows
-from ..core.arrays import Boxes, Doubles, Flags, Indices
+from ..core.arrays import Boxes, Doubles, Flags, Indices, any_in_row
 from ..core.documents import parse_json, to_json
 from ..core.report import Report
+from ..core.watch import pack_names
 from ..core.work import progress
 from ..geometry import keypoints, segmentations
 from ..geometry.boxes import CROWD, OBJECT, areas
@@ -59,9 +59,9 @@ def _repeats(table: Annotations, boxes: Doubles) -> Flags:
 
 def _originals(table: Annotations, report: Report) -> tuple[Doubles, Flags]:
     """Every box with its corners in order, and which of them are worth scoring against."""
-    first, second = table.objects.boxes[:, :2], table.objects.boxes[:, 2:]
-    ordered = np.hstack([np.minimum(first, second), np.maximum(first, second)])
-    is_finite = np.isfinite(ordered).all(axis=1)
+    x1, y1, x2, y2 = table.objects.boxes.T  # NumPy is far slower on rows of two
+    ordered = np.column_stack([np.minimum(x1, x2), np.minimum(y1, y2), np.maximum(x1, x2), np.maximum(y1, y2)])
+    is_finite = ~any_in_row(~np.isfinite(ordered))
     is_repeat = _repeats(table, ordered) & is_finite
     _count("objects whose box is not four finite numbers, dropped", ~is_finite, table, report)
     _count("objects that repeat another, dropped", is_repeat, table, report)
@@ -73,11 +73,12 @@ def _trainable(
 ) -> tuple[Boxes, Flags]:
     """Every box clipped to its image, and which of them are worth training on."""
     objects = table.objects
-    boxes = np.nan_to_num(np.clip(ordered, 0, np.tile(table.sizes[objects.image], 2))).astype(np.float32)
-    is_solid = is_original & (boxes[:, 2:] - boxes[:, :2] > _LEAST_SIDE).all(axis=1)
+    limits = table.sizes.take(objects.image, axis=0).astype(np.float32).take((0, 1, 0, 1), axis=1)
+    boxes = np.minimum(np.fmax(ordered.astype(np.float32), 0), limits)
+    is_solid = is_original & (np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]) > _LEAST_SIDE)
     is_large = (areas(boxes) >= min_area) | (objects.kinds != OBJECT)
-    is_swapped = (objects.boxes[:, :2] > objects.boxes[:, 2:]).any(axis=1)
-    is_clipped = (np.abs(ordered - boxes) > 0.02).any(axis=1)
+    is_swapped = any_in_row(objects.boxes != ordered)
+    is_clipped = any_in_row(np.abs(ordered - boxes) > 0.02)
     _count("objects with corners the other way round, repaired", is_solid & is_swapped, table, report)
     _count("objects that reach outside their image, clipped", is_solid & is_clipped, table, report)
     _count("objects with an empty box, dropped", is_original & ~is_solid, table, report)
@@ -102,16 +103,25 @@ def _write_images(table: Annotations, out: ColumnWriter) -> None:
     out.append("sizes", table.sizes)
     out.append("root_rows", table.source_rows)
     out.append_texts("id", map(msgspec.json.encode, table.ids))
-    out.append_texts("file", map(os.fsencode, table.files))
+    out.append_texts("file", pack_names(table.files).split(b"\0"))
     tags = np.unique(table.tags, axis=0)
     out.append("tags", tags[:, 1] + 1)
     out.append("tag_offsets", offsets_of(np.bincount(tags[:, 0], minlength=len(table.ids))))
 
 
+def _stable_order(images: Indices) -> Indices:
+    """A plain sort is vectorised, and so is several times faster than a stable `argsort`."""
+    keys = images << 32
+    keys |= np.arange(len(images))
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    return keys
+
+
 def _chunks(table: Annotations, size: int) -> Iterator[Annotations]:
     """The table with about `size` of its objects at a time, and whole images. That bounds the scratch memory."""
     images = table.objects.image
-    order = None if (images[:-1] <= images[1:]).all() else np.argsort(images, kind="stable")
+    order = None if (images[:-1] <= images[1:]).all() else _stable_order(images)
     offsets = offsets_of(np.bincount(images, minlength=len(table.ids)))
     stops = np.unique(offsets[offsets.searchsorted(np.arange(size, len(images), size))]).tolist()
     for start, stop in progress(list(pairwise([0, *stops, len(images)])), "Cleaning annotations"):

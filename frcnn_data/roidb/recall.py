@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Flags, Floats
+from ..core.arrays import Floats
 from ..core.errors import DataError, require, require_int
 from ..core.kernels import kernel
 from ..core.work import progress, spans, thread_map
 from ..geometry import boxes
 from .db import RoiDB
+from .summary import size_classes
 
 COUNTS = (10, 100, 300, 1000, 2000)
 THRESHOLDS = tuple(round(0.5 + 0.05 * step, 2) for step in range(10))
-SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, by mask area
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,6 @@ class _Coverage(NamedTuple):
 
 def _joined(parts: Sequence[_Coverage]) -> _Coverage:
     return _Coverage._make(map(np.concatenate, zip(*parts, strict=True)))
-
-
-def size_classes(areas: Floats) -> dict[str, Flags]:
-    return {name: (areas >= low) & (areas < high) for name, (low, high) in SIZES.items()}
 
 
 @kernel

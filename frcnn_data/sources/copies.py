@@ -83,6 +83,12 @@ def groups_of(copies: Copies, count: int) -> Indices:
     return np.array([root(row) for row in range(count)], np.int64)
 
 
+def with_keys(groups: Indices, keys: Sequence[Hashable]) -> Indices:
+    """`groups`, of which those are joined whose rows share one of `keys`. None is shared with nothing."""
+    rows = range(len(groups))
+    return groups_of(Copies(_sharing(rows, groups.tolist()) + _sharing(rows, keys), True), len(groups))
+
+
 def _lasting_names(files: Sequence[str]) -> list[str]:
     """Names that outlast a move or a new export, which may renumber ids: stems, and paths only for later namesakes."""
     names = [""] * len(files)
@@ -94,26 +100,36 @@ def _lasting_names(files: Sequence[str]) -> list[str]:
     return names
 
 
-def split_by_name(files: Sequence[str], groups: Indices, ratio: float, seed: int, source: str) -> Flags:
-    """Which images make up `floor(ratio * n)` of them, or as near as whole `groups` allow.
+def ranked(files: Sequence[str], groups: Indices, seed: int) -> Indices:
+    """`groups`, numbered from 0 by a hash of the seed and their smallest name.
 
-    Groups are ranked by a hash of the seed and their smallest name, so adding or removing an image moves only
-    a few others, at the boundary.
+    So adding or removing an image leaves the others in their order.
     """
-    names = _lasting_names(files)
-    wanted = seeds.share(ratio, len(names))
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    _, groups = np.unique(groups, return_inverse=True)
     smallest: dict[int, str] = {}
-    for group, name in zip(groups.tolist(), names, strict=True):
+    for group, name in zip(groups.tolist(), _lasting_names(files), strict=True):
         smallest[group] = min(name, smallest.get(group, name))
+    order = seeds.order_by_name(seeds.checked(seed), (smallest[group] for group in range(len(smallest))))
+    return np.argsort(order)[groups]
+
+
+def refuse_too_few(groups: Indices, parts: int, source: str) -> None:
+    """For `ranked` groups."""
+    if (count := groups.max(initial=-1) + 1) < parts:
+        cause = "are all copies of one picture, or one group" if count == 1 else f"make only {count:,} groups"
+        raise DataError(f"{source} cannot be split in {parts:,}: its {len(groups):,} images {cause}.")
+
+
+def first_groups(groups: Indices, ratio: float, source: str) -> Flags:
+    """Which images make up `floor(ratio * n)` of them, or as near as whole `ranked` groups allow."""
+    sizes = np.bincount(groups)
     is_taken = np.zeros(len(sizes), bool)
-    room = wanted
-    for group in seeds.order_by_name(seeds.checked(seed), (smallest[group] for group in range(len(sizes)))):
-        if sizes[group] <= room:
+    room = wanted = seeds.share(ratio, len(groups))
+    for group, size in enumerate(sizes.tolist()):
+        if size <= room:
             is_taken[group] = True
-            room -= sizes[group]
+            room -= size
     if wanted and not is_taken.any():
-        if len(sizes) == 1:
-            raise DataError(f"{source} cannot be split: its {len(names):,} images are all copies of one picture.")
+        refuse_too_few(groups, 2, source)
         is_taken[sizes.argmin()] = True
     return is_taken[groups]

@@ -172,7 +172,7 @@ def test_voc_with_a_polygon_alone_in_a_declared_encoding(tmp_path):
     ("name", "content", "word"),
     [
         ("a.zip", b"PK\3\4" + bytes(30), "zip"),
-        ("a.csv", "file,x,y\na.png,1,2\n", "table"),
+        ("a.xlsx", b"PK\3\4", "spreadsheet"),
         ("a.parquet", b"PAR1", "Parquet"),
     ],
 )

@@ -7,17 +7,6 @@ from PIL import Image
 from support import ROOT, blank, run_python
 
 import frcnn_data as fd
-from frcnn_data.cli.main import main
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(*words, status=0, **flags):
-        assert main([*map(str, words), *(f"--{key}={value}" for key, value in flags.items())]) == status
-        printed = capsys.readouterr()
-        return printed.out or printed.err
-
-    return run
 
 
 def test_the_demo(cli, tmp_path):

@@ -14,7 +14,7 @@ from ...images.header import SUFFIXES
 from .. import mistakes
 from ..classes import class_name, distinct_names, number_by_name
 from ..locate import Located, find_by_stem, find_images, usable_images
-from ..paths import split_named, tidy
+from ..paths import all_tidied, split_named
 from ..reading import Reading, choose_split
 from ..skeletons import add_keypoints
 from ..table import Annotations, CategoryId, ImageId, ObjectRows, sizes_of, to_corners, unknown_sizes
@@ -63,7 +63,7 @@ def _renumbered(names: Names, is_used: Flags) -> Names:
 
 def _merged(files: Names) -> Names:
     """`./a.jpg` and `a.jpg` are one picture."""
-    names = list(map(tidy, files.values))
+    names = all_tidied(files.values)
     if names == files.values:
         return files
     place_of: dict[str, int] = {}
@@ -73,11 +73,10 @@ def _merged(files: Names) -> Names:
 
 def _by_image(values: Array, images: Array, count: int) -> tuple[Array, Flags]:
     """One of each image's `values`, and which images' rows do not agree on it."""
-    own = np.zeros((count, *values.shape[1:]), values.dtype)
+    own = np.zeros(count, values.dtype)
     own[images] = values
-    differs = own.take(images, axis=0) != values
     disagrees = np.zeros(count, bool)
-    disagrees[images[np.flatnonzero(differs) // (differs.size // len(images))]] = True
+    disagrees[images[own[images] != values]] = True
     return own, disagrees
 
 
@@ -179,9 +178,10 @@ def _sizes(rows: Rows, files: Names, is_used: Flags) -> Indices:
     if given is None or _are_the_boxes_own(given, rows.numbers["box"]):
         return unknown_sizes(len(files.values))
     chosen = slice(None) if is_used.all() else is_used
-    own, disagrees = _by_image(given[chosen], files.rows[chosen], len(files.values))
+    pairs = given.view(np.int64)[:, 0]  # as one number, which is several times faster to move
+    own, disagrees = _by_image(pairs[chosen], files.rows[chosen], len(files.values))
     own[disagrees] = 0
-    return sizes_of(own)
+    return sizes_of(own.view(given.dtype))
 
 
 def _objects(rows: Rows, files: Names, classes: Indices) -> ObjectRows:
@@ -222,7 +222,7 @@ def _table(rows: Rows, sheet: Sheet, layout: Layout, reading: Reading) -> tuple[
             reading.report.error(f"{row_name(sheet, row, reading)} {problem}.")
 
     files = rows.names.get("image") or rows.names["image_id"]
-    is_object = ~np.isnan(rows.numbers["box"]).all(axis=1)
+    is_object = rows.numbers["has_box"]
     is_used = ~files.are("")
     refuse(is_object & ~is_used, "has a box but names no image")
     if (in_split := _in_split(rows.names.get("split"), reading)) is not None:

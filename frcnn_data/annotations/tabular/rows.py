@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from ...core.arrays import Array, Doubles
+from ...core.arrays import Array, Doubles, any_in_row
 from ...core.errors import DataError, brief
 from ...core.work import progress, thread_map
 from ...geometry.boxes import CROWD, IGNORED, OBJECT
@@ -65,6 +65,7 @@ class _Converter:
                 found["size"] = cells.numbers([by_role["width"], by_role["height"]], delimiter).astype(np.float32)
             except BadCell:  # the files know their own
                 found["size"] = np.zeros((len(found["box"]), 2), np.float32)
+        found["has_box"] = any_in_row(~np.isnan(found["box"]))
         found["kind"] = np.full(len(found["box"]), OBJECT, np.uint8)
         if "ignore" in by_role:
             found["kind"][cells.flags(by_role["ignore"])] = IGNORED
