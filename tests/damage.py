@@ -3,6 +3,7 @@
 The tests try a few hundred. `python tests/damage.py SECONDS [SEED]` goes on, with memory and time capped.
 """
 
+import base64
 import gzip
 import io
 import itertools
@@ -32,10 +33,12 @@ WORDS += [b"9" * 30, b"[" * 200, b"", b"\n", b"\x1b[2J"]
 NUMBERS = [bytes(4), b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x7f\xff", b"\0\0\0\x80", b"\1", b"\xff\xd9", b"\xff\0"]
 WORD = re.compile(rb'"[^"]*"|\[[^][]*\]|[\w.-]+')
 
+PATCH = encoded(np.tri(4, dtype=np.uint8), "PNG")
 BOXES, SCORES = np.float32([[1, 2, 30, 40], [5, 5, 20, 25]]), np.float32([2, 1])
 COLUMNS = {"ids": [1], "boxes": [BOXES], "objectness_logits": [SCORES], "bbox_mode": 0}
 COCO = coco_of(
     {"id": 1, "bbox": [10, 10, 20, 20], "area": 9, "segmentation": [[10, 10, 30, 10, 30, 30]]},
+    {"bbox": [2, 2, 9, 9], "keypoints": [3, 3, 2, 5, 5, 1], "rotated_box": [6, 6, 5, 4, 30]},
     {"bbox": [1, 1, 9, 9], "iscrowd": 1, "segmentation": {"size": [100, 100], "counts": [110, 9, 9881]}},
     {"bbox": [1, 1, 8, 8], "segmentation": {"size": [100, 100], "counts": "^39id9"}, "attributes": {"rotation": 9}},
 )
@@ -43,6 +46,17 @@ VOC = """<?xml version="1.0" encoding="utf-8"?><annotation><filename>a.png</file
 <size><width>100</width><height>100</height></size><object><name>a</name><difficult>0</difficult>
 <bndbox><xmin>5</xmin><ymin>5</ymin><xmax>25</xmax><ymax>25</ymax></bndbox></object><object><name>b</name>
 <polygon><x1>2</x1><y1>3</y1><x2>40</x2><y2>3</y2><x3>9</x3><y3>70</y3></polygon></object></annotation>"""
+TABLE = """filename,width,height,class,class_id,xmin,ymin,xmax,ymax,iscrowd,keypoints,rotated_box
+a.png,100,100,cat,1,5,5,25.5,25,0,"[9, 9, 2, 11, 9, 1]",
+a.png,100,100,dog,2,30,5,60,25,1,,"[45, 15, 20, 9, 30]"
+"""
+SHAPES = [
+    {"label": "a", "points": [[5, 5], [30, 9], [9, 40]], "group_id": 1, "shape_type": "polygon"},
+    {"label": "eye", "points": [[9, 9]], "group_id": 1, "shape_type": "point"},
+    {"label": "b", "points": [[50, 50], [55, 55]], "shape_type": "circle"},
+    {"label": "b", "points": [[5, 5], [8, 8]], "shape_type": "mask", "mask": base64.b64encode(PATCH).decode()},
+]
+LABELME = {"version": "5", "shapes": SHAPES, "imagePath": "a.png", "imageWidth": 100, "imageHeight": 100}
 CONFIG = """train: {annotations: a.json, top_n: 5, split: "[:9]", classes: {a: b}, levels: [0, 9]}
 sampler: {scales: &a [9, 20], box_stats: {mean: [0, 0, 0, 0], std: [1, 1, 1, 1]}, pick: [JitteredBoxes],
   augment: [{type: Affine, degrees: *a, fill: [1, 2, 3]}], normalize: {mean: [0, 1, 0], std: [1, 2, 3]}}
@@ -53,10 +67,12 @@ SMALL = NOISE[:24, :32]
 
 def used(folder, annotations, proposals=None, images="images", **settings):
     roidb = fd.build_roidb(annotations, folder / images, proposals, out=folder / "store", **settings)
-    targets = fd.InstanceMasks() if roidb.has_masks else None
+    targets = [fd.InstanceMasks()] * roidb.has_masks + [fd.Keypoints()] * bool(roidb.keypoint_count)
+    targets += [fd.RotatedBoxes()] * roidb.has_rotated_boxes
     sampler = fd.ProposalSampler(roidb, scales=16, targets=targets)
     batch = sampler.make(sampler.plan(0, 0, 0), np.empty)
-    assert np.isfinite(batch.rois).all() and all(np.isfinite(boxes).all() for boxes in batch.gt_boxes)
+    labels = [batch.rois, *batch.gt_boxes, *(batch.gt_keypoints or ()), *(batch.gt_rotated_boxes or ())]
+    assert all(np.isfinite(numbers).all() for numbers in labels)
 
 
 def as_proposals(folder, path):
@@ -99,6 +115,16 @@ def shard():
     return buffer.getvalue()
 
 
+def table_file():
+    table = pyarrow.Table.from_pylist([{"image": "a.png", "label": "cat", "bbox": [50.0, 50, 20, 20]}])
+    parquet.write_table(table, buffer := io.BytesIO(), compression=None)
+    return buffer.getvalue()
+
+
+def as_label_folder(format):
+    return lambda folder, path: used(folder, path.parent, masks=True, format=format)
+
+
 def as_archive(folder, path):
     used(folder, None, images=path)
 
@@ -129,6 +155,10 @@ TARGETS = {
         as_archive,
     ),
     "parquet": ("a.parquet", [shard()], used),
+    "csv": ("a.csv", [TABLE, 'Boxes\nimage;label;bbox\na.png;cat;"[50, 50, 20, 20]"\n'], used),
+    "parquet table": ("b.parquet", [table_file()], used),
+    "labelme": ("labelme/a.json", [json.dumps(LABELME)], as_label_folder("labelme")),
+    "dota": ("dota/a.txt", ["gsd:0.1\n5 5 30 9 28 20 3 16 ship 0\n1 1 9 1 9 9 1 9 car 1\n"], as_label_folder("dota")),
     "jpeg": (
         "pictures/a.jpg",
         [encoded(SMALL, exif=turned(6)), encoded(SMALL, progressive=True), encoded(SMALL, restart_marker_blocks=1)],

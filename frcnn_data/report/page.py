@@ -52,10 +52,10 @@ def _errors(split: str, errors: list[str], shorten: Shorten) -> Element:
 
 def _finding(split: str, what: str, finding: Finding, painter: SpotPainter, shorten: Shorten) -> Element:
     heading = tag("h3", f"{what[0].upper()}{what[1:]}: {finding.count:,} ", tag("small", split, class_=split))
-    examples = tag("ul", *(tag("li", shorten(example)) for example in finding.examples))
-    return tag(
-        "div", heading, examples, tag("div", *map(painter.figure, finding.spots), class_="pictures"), class_="card"
-    )
+    more = finding.count - len(finding.examples)
+    lines = [*map(shorten, finding.examples), *[f"and {more:,} more"] * (more > 0 and bool(finding.examples))]
+    pictures = tag("div", *map(painter.figure, finding.spots), class_="pictures")
+    return tag("div", heading, tag("ul", *(tag("li", line) for line in lines)), pictures, class_="card")
 
 
 def _findings(audits: dict[str, Audit], roidbs: dict[str, RoiDB]) -> list[Element]:

@@ -91,7 +91,8 @@ def class_counts(summaries: dict[str, Summary], anchors: dict[str, str]) -> list
 
     def counts(chosen: list[str]) -> Element:
         pairs = zip(_headings(list(summaries), "objects"), _headings(list(summaries), "images"), strict=True)
-        return table(["Class", *(heading for pair in pairs for heading in pair)], list(map(row, chosen)))
+        headings = ["Class", *(heading for pair in pairs for heading in pair)]
+        return tag("div", table(headings, list(map(row, chosen))), class_="counts")
 
     if len(names) <= _CLASSES_UNFOLDED + 5:
         return [counts(names)]

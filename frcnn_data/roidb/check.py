@@ -162,6 +162,6 @@ def match_proposals(roidb: RoiDB, quotas: Quotas, report: Report) -> dict[str, f
 
         truths = objects.source_boxes[: objects.truth_count]
         missed = truths[boxes.iou(truths, proposals).max(axis=1, initial=0) < quotas.fg_iou]
-        examples = (_example(roidb, index, box) for box in missed)
+        examples = (_example(roidb, index, box) for box in missed[:1])  # so that they are of many images
         report.count(f"objects that no proposal covers at IoU {quotas.fg_iou}", len(missed), examples)
     return {kind: filled[kind] / total if total else 1.0 for kind, total in wanted.items()}

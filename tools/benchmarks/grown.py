@@ -54,6 +54,19 @@ def coco(count=118_287, proposals=1000, polygons=True):
     return paths
 
 
+def long_tailed(count, classes=1203):
+    """`coco(count)` with as many classes as LVIS, drawn by Zipf's law. Its labels mean nothing."""
+    annotations, images, proposals = coco(count)
+    if not (path := Path(annotations).with_name(f"classes-{classes}.json")).exists():
+        dataset, weights = json.loads(Path(annotations).read_text()), 1 / np.arange(1, classes + 1)
+        drawn = np.random.default_rng(0).choice(classes, len(dataset["annotations"]), p=weights / weights.sum())
+        for annotation, id in zip(dataset["annotations"], drawn.tolist(), strict=True):
+            annotation["category_id"] = id
+        dataset["categories"] = [{"id": id, "name": f"class {id}"} for id in range(classes)]
+        path.write_text(json.dumps(dataset, separators=(",", ":")))
+    return str(path), images, proposals
+
+
 def _labelled(name, count, pairs, folders):
     """`count` copies of the label files in `pairs`, each with its image."""
     if not (root := scratch(f"{name}-{count}")).exists():
