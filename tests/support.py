@@ -91,8 +91,8 @@ def run_python(*words, **options):
     return result.stdout
 
 
-def torchrun(*words, **options):
-    launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
+def torchrun(*words, ranks=2, **options):
+    launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"
     return run_python(*launch, *words, **options)
 
 

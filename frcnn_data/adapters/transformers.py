@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..annotations.table import CategoryId
 from ..core.errors import require
+from ..core.nested import beside
 from ..loader.loader import Loader
 from ..samplers.batches import DetectionBatch
 from .targets import centre_fractions, fractions, padded_masks
@@ -16,13 +17,13 @@ from .targets import centre_fractions, fractions, padded_masks
 Classes = Sequence[CategoryId | None] | None
 
 
-def _class_table(classes: Sequence[CategoryId | None], device: torch.device) -> Tensor:
+def _class_table(classes: Sequence[CategoryId | None], labels: Tensor) -> Tensor:
     numbers = list(classes[1:])
     expected = "a number for each label after background, such as roidb.category_ids"
     require(
         classes[0] is None and all(isinstance(number, Integral) for number in numbers), "classes", classes, expected
     )
-    return torch.tensor([-1, *numbers], device=device)
+    return beside(labels, [-1, *numbers])
 
 
 def to_transformers(batch: DetectionBatch, classes: Classes = None) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def to_transformers(batch: DetectionBatch, classes: Classes = None) -> dict[str,
     pixel_mask = images.new_zeros((len(images), *images.shape[2:]), dtype=torch.int64)
     for mask, (height, width) in zip(pixel_mask, batch.image_sizes, strict=True):
         mask[:height, :width] = 1
-    table = None if classes is None else _class_table(classes, images.device)
+    table = None if classes is None else _class_table(classes, batch.gt_labels[0])
     labels = [
         {"class_labels": own - 1 if table is None else table[own], "boxes": centre_fractions(boxes, batch)}
         for boxes, own in zip(batch.gt_boxes, batch.gt_labels, strict=True)
@@ -74,7 +75,7 @@ def from_transformers(
         if classes is None:
             found["labels"] = found["labels"] + 1
         else:
-            is_match = found["labels"][:, None] == _class_table(classes, found["labels"].device)
+            is_match = found["labels"][:, None] == _class_table(classes, found["labels"])
             found["labels"] = is_match.byte().argmax(dim=1)
     return detections
 

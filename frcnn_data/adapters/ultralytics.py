@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.errors import require_int
+from ..core.nested import beside
 from ..images.normalize import PRESETS
 from ..samplers.batches import DetectionBatch
 from .pixels import to_uint8
@@ -21,10 +23,11 @@ def _pixels(batch: DetectionBatch) -> Tensor:
 
 def _owners(masks: Tensor) -> Tensor:
     """[H, W]: for each pixel, the smallest of `masks` [N, H, W] that holds it, from 1; or else 0."""
-    owners = masks.new_zeros(masks.shape[1:], dtype=torch.int32)
-    for row in masks.sum(dim=(1, 2)).argsort(descending=True, stable=True).tolist():
-        owners.masked_fill_(masks[row], row + 1)
-    return owners
+    masks = torch.nn.functional.pad(masks, (0, 0, 0, 0, 1, 0))  # an empty one stands for no object
+    by_size = masks[1:].sum(dim=(1, 2)).argsort(descending=True, stable=True)
+    order = torch.nn.functional.pad(by_size + 1, (1, 0))
+    places = order.argsort().int()
+    return order.int()[(masks * places[:, None, None]).amax(dim=0)]
 
 
 def _oriented(rotated: Tensor) -> Tensor:
@@ -49,10 +52,10 @@ def to_ultralytics(batch: DetectionBatch, mask_ratio: int = 4) -> dict[str, Tens
         mask_ratio: with `targets=InstanceMasks()`, `masks` [B, H / this, W / this] holds each pixel's object, counted
             from 1 within its image, and `sem_masks` its class. That suits `overlap_mask=True`, the default.
     """
-    counts = torch.tensor([len(labels) for labels in batch.gt_labels])
+    slots = np.repeat(np.arange(len(batch.gt_labels), dtype=np.float32), list(map(len, batch.gt_labels)))
     result = {
         "img": _pixels(batch),
-        "batch_idx": torch.repeat_interleave(counts).to(batch.images.device, torch.float32),
+        "batch_idx": beside(batch.images, slots),
         "cls": (torch.cat(batch.gt_labels) - 1).float()[:, None],
         "bboxes": centre_fractions(torch.cat(batch.gt_boxes), batch),
     }
@@ -62,7 +65,7 @@ def to_ultralytics(batch: DetectionBatch, mask_ratio: int = 4) -> dict[str, Tens
         result["bboxes"] = fractions(_oriented(torch.cat(batch.gt_rotated_boxes)), 4, batch)
     if batch.gt_masks is not None:
         sampled = slice(require_int("mask_ratio", mask_ratio) // 2, None, mask_ratio)
-        owners = [_owners(padded_masks(masks, batch)[:, sampled, sampled].contiguous()) for masks in batch.gt_masks]
+        owners = [_owners(padded_masks(masks, batch)[:, sampled, sampled]) for masks in batch.gt_masks]
         classes = [
             torch.nn.functional.pad(labels - 1, (1, 0))[own]
             for labels, own in zip(batch.gt_labels, owners, strict=True)

@@ -57,6 +57,14 @@ def as_numpy(values: Any) -> Array:
     return np.asarray(values)
 
 
+def beside(tensor: Any, values: Any) -> Any:
+    """A few `values` as a tensor on the device of `tensor`. A plain copy would wait for all that a GPU has queued."""
+    import torch
+
+    own = values if is_tensor(values) else torch.tensor(values, device="cpu")
+    return own.to(tensor.device, non_blocking=tensor.is_cuda)
+
+
 def arrays_in(value: object) -> list[Any]:
     found: list[Any] = []
     map_arrays(found.append, value)

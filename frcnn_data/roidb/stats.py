@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..core.arrays import Doubles, Labels
 from ..core.errors import brief, require
-from ..core.nested import as_numpy, is_tensor
+from ..core.nested import as_numpy, beside, is_tensor
 from ..geometry import boxes
 
 Linear = TypeVar("Linear")
@@ -109,7 +109,7 @@ class BoxStats:
         def like_deltas(values: Values) -> Values:
             if library is np:
                 return np.asarray(values, np.float32)
-            return library.as_tensor(values, dtype=deltas.dtype, device=deltas.device)
+            return beside(deltas, values).float()
 
         deltas = like_deltas(deltas)
         rois = like_deltas(rois)[:, None, -4:]

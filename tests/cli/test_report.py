@@ -62,8 +62,8 @@ def test_counts_charts_galleries_and_recall(report, sources, roidb):
     assert hints == ["train, 3: 4", "val, 3: 3"]
     for name, colour in zip(roidb.class_names[1:], COLOURS.values()):
         gallery = page.locator(page.get_by_role("link", name=name, exact=True).get_attribute("href"))
-        strongest = [pixels(image).mean(axis=(0, 1)).argmax() for image in gallery.locator("img").all()]
-        assert strongest == [np.argmax(colour)] * 7
+        crops = [pixels(image) for image in gallery.locator("img").all()]
+        assert [crop[len(crop) // 2, crop.shape[1] // 2].argmax() for crop in crops] == [np.argmax(colour)] * 7
     expected = fd.measure_recall(roidb.split(0.7)[0])
     assert cells(page, "proposal")[0][:2] == ["train, 10 proposals", f"{expected.recall[0][0]:.3f}"]
 

@@ -39,3 +39,12 @@ def test_the_gpu_benchmark_runs_on_the_cpu():
     words = "--device=cpu", "--backbone=resnet18", "--dtype=float32", "--scale=32", "--seconds=0", "--workers=1"
     report = run_python(ROOT / "tools/benchmarks/gpu.py", *words, env={"FRCNN_TEST_DATA": ""})
     assert report.count("ms a step: already there") == 2
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_it_overfits_on_a_gpu_under_torchrun_with_a_restart(command, tmp_path, dtype):
+    words = "loader.device=cuda", f"loader.dtype={dtype}", "--epochs=80", "--out", tmp_path / "run"
+    torchrun(*command, *words, "--stop-after=51", ranks=1)
+    torchrun(*command, *words, ranks=1)
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["regressed"]["AP50"] > 0.9
