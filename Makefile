@@ -30,4 +30,5 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-deps lvis==0.5.3  # it asks for a second OpenCV, which would overwrite ours
 	touch $@ .venv/.package

@@ -28,6 +28,8 @@ from .indexed.files import ImageFolder as ImageFolder
 from .indexed.files import ImageList as ImageList
 from .indexed.idx import IdxData as IdxData
 from .loader.loader import Loader as Loader
+from .loader.photos import make_batch as make_batch
+from .loader.photos import make_batches as make_batches
 from .loader.timings import Timings as Timings
 from .proposals.selective_search import selective_search as selective_search
 from .roidb.build import build_roidb as build_roidb
@@ -64,6 +66,11 @@ from .samplers.targets import Keypoints as Keypoints
 from .samplers.targets import KeypointTargets as KeypointTargets
 from .samplers.targets import MaskTargets as MaskTargets
 from .samplers.targets import RotatedBoxes as RotatedBoxes
+from .samplers.tiles import Tiles as Tiles
+from .scoring.drawn import draw_results as draw_results
+from .scoring.evaluate import evaluate as evaluate
+from .scoring.merge import merge_tiles as merge_tiles
+from .scoring.scores import Scores as Scores
 from .transforms.affine import Affine as Affine
 from .transforms.colour import ColorJitter as ColorJitter
 from .transforms.colour import HsvJitter as HsvJitter

@@ -7,7 +7,7 @@ from support import ROOT, run_python
 import frcnn_data as fd
 
 PARTS = ["core", "geometry", "sources", "images", "annotations", "proposals", "transforms", "roidb"]
-PARTS += ["report", "indexed", "samplers", "loader", "adapters", "config", "cli"]
+PARTS += ["report", "scoring", "indexed", "samplers", "loader", "adapters", "config", "cli"]
 
 
 def nodes_in(folder):
@@ -20,7 +20,7 @@ def test_every_folder_of_the_package_has_its_place():
 
 def test_only_the_roidb_touches_its_columns():
     users = {path for path, node in nodes_in("frcnn_data") if getattr(node, "attr", "") == "columns"}
-    assert {path.parent.name for path in users} == {"roidb"}
+    assert {path.relative_to(ROOT).parts[1] for path in users} == {"roidb"}
 
 
 def test_no_test_module_imports_another():

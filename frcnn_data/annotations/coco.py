@@ -17,14 +17,14 @@ from ..core.files import stem
 from ..geometry import segmentations
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..geometry.keypoints import Skeleton
-from ..images.header import MAX_PIXELS
+from ..images.header import MAX_TILED_PIXELS
 from . import mistakes
 from .classes import class_name, distinct_names, with_id
 from .locate import Located, find_images, usable_images
 from .paths import split_named, tidy
 from .reading import Reading
 from .skeletons import add_keypoints
-from .table import Annotations, CategoryId, ImageId, ObjectRows, sizes_of, to_corners
+from .table import FREQUENCIES, Annotations, CategoryId, ImageId, ObjectRows, sizes_of, to_corners
 
 NULL = msgspec.Raw(b"null")
 NO_BOX = (np.nan,) * 4
@@ -38,6 +38,8 @@ class _Image(msgspec.Struct, gc=False):
     coco_url: str | None = None
     width: float | None = None
     height: float | None = None
+    neg_category_ids: tuple[int | str, ...] | None = None
+    not_exhaustive_category_ids: tuple[int | str, ...] | None = None
 
     @property
     def url_name(self) -> str:
@@ -65,6 +67,7 @@ class _Category(msgspec.Struct):
     keypoints: object = None
     skeleton: object = None
     flip_idx: object = None
+    frequency: object = None
 
     @property
     def plain_name(self) -> str:
@@ -103,7 +106,7 @@ def bounds_of(segmentation: object) -> tuple[float, ...]:
 
     try:
         match segmentation:
-            case {"size": [int(height), int(width)]} if min(height, width) > 0 and height * width <= MAX_PIXELS:
+            case {"size": [int(height), int(width)]} if min(height, width) > 0 and height * width <= MAX_TILED_PIXELS:
                 code = segmentations.compress(segmentation, width, height)
                 return tuple(mask.toBbox({"size": [height, width], "counts": code}))
             case list([_, *_]):
@@ -250,6 +253,23 @@ def _add_keypoints(table: Annotations, dataset: _Dataset, class_of: dict[str, in
     add_keypoints(table, given, reading.report)
 
 
+def _add_federation(table: Annotations, dataset: _Dataset, class_of: dict[str, int]) -> None:
+    """LVIS says which classes an image is known to lack, and which it labels only in part."""
+    count = max(len(table.class_names), 1)
+
+    def keys(lists: Iterable[tuple[CategoryId, ...] | None]) -> Indices:
+        pairs = ((image, class_of.get(str(id), -1)) for image, ids in enumerate(lists) for id in ids or ())
+        return np.array([image * count + own for image, own in pairs if own >= 0], np.int64)
+
+    absent = keys(image.neg_category_ids for image in dataset.images)
+    partial = keys(image.not_exhaustive_category_ids for image in dataset.images)
+    known = np.union1d(table.objects.image * count + table.objects.classes, absent)
+    table.complete = np.column_stack(np.divmod(np.setdiff1d(known, partial), count))
+    for category in dataset.categories or ():
+        if category.frequency in FREQUENCIES and class_of[str(category.id)] >= 0:
+            table.frequencies[table.class_names[class_of[str(category.id)]]] = str(category.frequency)
+
+
 def _picture_folder(files: list[str], subset: str, reading: Reading) -> str:
     """COCO and CVAT keep `annotations/instances_NAME.json` apart from the pictures, in `NAME` or `images/NAME`."""
     given = top = reading.image_folder()
@@ -307,6 +327,8 @@ def read(reading: Reading, data: bytes) -> Annotations:
     if reading.settings.keypoints:
         _add_keypoints(table, dataset, class_of, reading)
     table.objects = _known_objects(dataset.annotations or [], objects, reading)
+    if any(image.neg_category_ids is not None for image in dataset.images):
+        _add_federation(table, dataset, class_of)
     table = usable_images(table, located.missing, reading)
     mistakes.refuse_fractions(table, reading)
     if reading.settings.box_format is None:

@@ -1,6 +1,5 @@
 """DOTA: a text file for each image, with four corners, a class and a difficult flag on each line."""
 
-import os
 import re
 import sys
 
@@ -21,7 +20,6 @@ from .twins import label_files
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _OBJECT = re.compile(rf"((?:{_NUMBER}[\s,]+){{8}})(\S.*?)(?:[\s,]+(\d))?")
 _HEADER = re.compile(r"'?(imagesource|gsd|acquisition dates)'?\s*:", re.IGNORECASE)
-_FILES_TRIED = 20
 
 
 def _label_names(reading: Reading) -> list[str]:
@@ -34,8 +32,7 @@ def _label_names(reading: Reading) -> list[str]:
 def is_in_folder(reading: Reading) -> bool:
     """Whether the first text files that have a line have one of DOTA's, whose class is a word."""
     names = [name for name in _label_names(reading) if not re.search(r"(?i)(readme|classes)[^/]*$", name)]
-    for name in names[:_FILES_TRIED]:
-        head = reading.watch.read(os.path.join(reading.path, name), head=True)
+    for head in reading.heads(names):
         if lines := head[:1000].decode("utf-8-sig", errors="replace").strip().splitlines():
             found = _OBJECT.fullmatch(lines[0].strip())
             if _HEADER.match(lines[0]) or (found and not re.match(_NUMBER + r"(\s|$)", found[2])):

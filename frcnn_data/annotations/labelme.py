@@ -29,7 +29,6 @@ from .skeletons import add_keypoints
 from .table import Annotations, ObjectRows, sizes_of
 from .twins import LabelFiles, label_files
 
-_FILES_TRIED = 20
 _IGNORE = "__ignore__"  # labelme's label for what is not to be trained on
 _CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64).view(np.float64).reshape(-1, 2)
 _AREAS = ("rectangle", "polygon", "circle", "mask", "oriented_rectangle", "rotation")
@@ -83,8 +82,7 @@ def _label_names(reading: Reading) -> list[str]:
 
 
 def is_in_folder(reading: Reading) -> bool:
-    paths = (os.path.join(reading.path, name) for name in _label_names(reading)[:_FILES_TRIED])
-    return any(is_labelme(reading.watch.read(path, head=True)) for path in paths)
+    return any(map(is_labelme, reading.heads(_label_names(reading))))
 
 
 def _outline(shape: _Shape) -> Doubles:

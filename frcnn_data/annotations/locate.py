@@ -12,7 +12,7 @@ from ..core.errors import DataError, ImageError
 from ..core.files import joined
 from ..core.report import Example
 from ..core.work import progress
-from ..images.header import MAX_PIXELS, SUFFIXES, read_header
+from ..images.header import MAX_PIXELS, PIXEL_LIMIT, SUFFIXES, most_pixels, read_header
 from .paths import Match, all_tidied, match_paths
 from .reading import Reading
 from .table import Annotations
@@ -138,7 +138,8 @@ def _measure(table: Annotations, unusable: dict[int, str], reading: Reading) -> 
         sizes.append((0, 0) if isinstance(size, ImageError) else size)
     table.sizes[unsized] = np.reshape(sizes, (-1, 2))
     for row in np.flatnonzero(table.sizes.prod(axis=1) > MAX_PIXELS).tolist():
-        unusable[row] = f"{table.files[row]} is said to be past the limit of {MAX_PIXELS:,} pixels."
+        if table.sizes[row].prod() > most_pixels(table.files[row]):
+            unusable[row] = f"{table.files[row]} is said to be past the limit of {PIXEL_LIMIT}."
 
 
 def usable_images(table: Annotations, missing: dict[int, str], reading: Reading) -> Annotations:

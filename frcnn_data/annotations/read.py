@@ -187,6 +187,7 @@ def _joined(tables: Sequence[Annotations]) -> Annotations:
     tables = [table.with_classes({name: name for name in names}) for table in tables]
     counts = [len(table.ids) for table in tables]
     placed = list(zip(tables, np.cumsum([0, *counts[:-1]]), strict=True))
+    complete = [table.complete + (start, 0) for table, start in placed if table.complete is not None]
     return Annotations(
         sources=[table.sources[0] for table in tables],
         roots=[table.roots[0] for table in tables],
@@ -200,6 +201,8 @@ def _joined(tables: Sequence[Annotations]) -> Annotations:
         skeletons=merged_skeletons(
             (pair for table in tables for pair in table.skeletons.items()), tables[-1].sources[0]
         ),
+        complete=np.concatenate(complete) if len(complete) == len(tables) else None,
+        frequencies={name: letter for table in tables for name, letter in table.frequencies.items()},
         source_rows=np.repeat(np.arange(len(tables)), counts),
         positions=np.concatenate([table.positions for table in tables]),
         listed=[table.listed[0] for table in tables],

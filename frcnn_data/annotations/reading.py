@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..core.errors import DataError, require, several, suggestion
+from ..core.errors import DataError, SourceError, require, several, suggestion
 from ..core.report import Report
 from ..images.header import Exif
 from ..sources.watch import SourceWatch
@@ -18,6 +18,7 @@ Crowds = Literal["crowds", "objects"]
 ColumnNames = Mapping[str, str | Sequence[str] | None] | Sequence[str]
 
 MAX_LABEL_FILE_BYTES = 1 << 26  # of a file that holds one image's labels
+_FILES_TRIED = 20
 _SLICE = re.compile(r"(.*?)\[?\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]?")
 
 
@@ -72,6 +73,16 @@ class Reading:
     def data(self) -> bytes:
         annotations = self.source.annotations
         return annotations if isinstance(annotations, bytes) else self.watch.read(self.path)
+
+    def heads(self, names: Sequence[str]) -> Iterator[bytes]:
+        """The starts of the first few of these files of its folder, by which to tell their format."""
+        for name in names[:_FILES_TRIED]:
+            try:
+                yield self.watch.read(os.path.join(self.path, name), head=True)
+            except SourceError:
+                raise
+            except DataError:  # such as a link that leads nowhere, which the folder's own reader deals with
+                continue
 
     def image_folder(self) -> str:
         """For one file, whose images are beside it unless the user says otherwise."""

@@ -21,6 +21,7 @@ from ..sources.sources import ImageSet, Sources
 
 ImageId = int | str
 CategoryId = int | str
+FREQUENCIES = ("r", "c", "f")  # LVIS's rare, common and frequent
 _SHAPES_SAMPLED = 10_000
 
 
@@ -36,6 +37,13 @@ def _stacked(columns: list[Array]) -> Array:
         width = max(column.shape[1] for column in columns)
         columns = [_widened(column, width) for column in columns]
     return np.concatenate(columns)
+
+
+def _renumbered(pairs: Indices, column: int, new_numbers: Indices) -> Indices:
+    """Rows of image and class. Those whose new number is -1 are dropped."""
+    kept = pairs[new_numbers[pairs[:, column]] >= 0]
+    kept[:, column] = new_numbers[kept[:, column]]
+    return kept
 
 
 def merged_skeletons(named: Iterable[tuple[str, Skeleton]], source: str) -> dict[str, Skeleton]:
@@ -149,6 +157,9 @@ class Annotations:
     objects: ObjectRows = field(default_factory=ObjectRows.of)
     tags: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
     skeletons: dict[str, Skeleton] = field(default_factory=dict)  # by name, for the classes that have keypoints
+    # LVIS labels only some classes in each image. These rows of image and class say which; None means all.
+    complete: Indices | None = None
+    frequencies: dict[str, str] = field(default_factory=dict)  # by name, LVIS's "r", "c" or "f"
     # Where each image came from. Some proposal files are joined by position in the unfiltered source.
     source_rows: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     positions: Indices = field(default_factory=lambda: np.empty(0, np.int64))
@@ -194,15 +205,14 @@ class Annotations:
         new_row[rows] = np.arange(len(rows))
         objects = self.objects[new_row[self.objects.image] >= 0]
         objects.image = new_row[objects.image]
-        tags = self.tags[new_row[self.tags[:, 0]] >= 0]
-        tags[:, 0] = new_row[tags[:, 0]]
         return replace(
             self,
             ids=[self.ids[row] for row in rows],
             files=[self.files[row] for row in rows],
             sizes=self.sizes[rows],
             objects=objects,
-            tags=tags,
+            tags=_renumbered(self.tags, 0, new_row),
+            complete=None if self.complete is None else _renumbered(self.complete, 0, new_row),
             source_rows=self.source_rows[rows],
             positions=self.positions[rows],
         )
@@ -217,8 +227,11 @@ class Annotations:
         new_class = np.array([position[new_names[old]] if old in new_names else -1 for old in self.class_names], int)
         objects = self.objects[new_class[self.objects.classes] >= 0]
         objects.classes = new_class[objects.classes]
-        tags = self.tags[new_class[self.tags[:, 1]] >= 0]
-        tags[:, 1] = new_class[tags[:, 1]]
+        complete = None
+        if self.complete is not None:  # a merged class is complete where all its parts are
+            pairs, counts = np.unique(_renumbered(self.complete, 1, new_class), axis=0, return_counts=True)
+            complete = pairs[counts == np.bincount(new_class + 1)[pairs[:, 1] + 1]]
+        by_frequency = sorted(self.frequencies.items(), key=lambda pair: FREQUENCIES.index(pair[1]))
         ids = None
         if self.category_ids is not None:
             id_of = dict(zip(self.class_names, self.category_ids, strict=True))
@@ -227,7 +240,16 @@ class Annotations:
             ids = [known.get(name, spare + row) for row, name in enumerate(names)]
         renamed = ((new_names[old], skeleton) for old, skeleton in self.skeletons.items() if old in new_names)
         skeletons = merged_skeletons(renamed, self.sources[0])
-        return replace(self, class_names=names, category_ids=ids, objects=objects, tags=tags, skeletons=skeletons)
+        return replace(
+            self,
+            class_names=names,
+            category_ids=ids,
+            objects=objects,
+            tags=_renumbered(self.tags, 1, new_class),
+            skeletons=skeletons,
+            complete=complete,
+            frequencies={new_names[old]: letter for old, letter in by_frequency if old in new_names},
+        )
 
 
 def to_corners(boxes: Doubles, box_format: str | None) -> Doubles:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..config.settings import SPLITS, AnySampler, Call, Dataset, Settings
+from ..core.description import Describes, Description
 from ..core.errors import DataError
 from ..core.files import local
 from ..core.report import Example, Report
@@ -17,7 +18,6 @@ from ..roidb import check
 from ..roidb.build import open_roidb
 from ..roidb.db import RoiDB
 from ..roidb.inspection import inspection_of
-from ..samplers.images import Describes, Description
 from ..samplers.pick import JitteredBoxes, Picker
 from ..samplers.rois import RoiSampler
 from ..sources.sources import Sources

@@ -17,6 +17,7 @@ _COMMANDS = {
     "show": "save pictures of batches as the network gets them",
     "report": "describe a dataset in one HTML page",
     "export": "write a dataset as COCO, YOLO, Pascal VOC or CSV",
+    "evaluate": "score a file of results against a dataset",
     "bench": "measure images a second, and where the time goes",
 }
 
@@ -45,12 +46,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         _add_data_arguments(own[name], name)
     own["demo"].add_argument("--out", default="demo", help="the folder for its files (default: %(default)s)")
     own["precompute"].add_argument("--save-proposals", metavar="FILE", help="also write train's as a detectron2 pickle")
-    for name in ("check", "recall", "bench"):
+    for name in ("check", "recall", "evaluate", "bench"):
         own[name].add_argument("--json", action="store_true", help="print JSON")
     for name in ("recall", "show", "bench"):
         own[name].add_argument("--val", action="store_true", help="use the config's validation data")
     own["propose"].add_argument(
-        "--method", default="selective_search", help="or selective_search_quality, or module:function"
+        "--method", default="selective_search", help="or that with _quality or _tiled after it, or module:function"
     )
     own["propose"].add_argument("--name", help="needed with a function, whose results are cached by it")
     own["propose"].add_argument("--shard", type=int, help="which share of the images to do, from 0")
@@ -60,12 +61,21 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     own["recall"].add_argument("--plot", metavar="FILE", help="save a plot, such as recall.png")
     own["show"].add_argument("--to", default="batches", help="the folder for the pictures (default: %(default)s)")
     own["show"].add_argument("--batches", type=int, default=4, help="how many (default: %(default)s)")
+    own["show"].add_argument("--ids", nargs="+", metavar="ID", help="only these images")
+    own["show"].add_argument("--classes", nargs="+", metavar="NAME", help="only images that show any of these")
+    own["show"].add_argument("--no-rois", action="store_true", help="leave ROIs and proposals out")
     own["report"].add_argument("--to", default="report.html", metavar="FILE", help="default: %(default)s")
     own["export"].add_argument("--format", required=True, choices=("coco", "yolo", "voc", "csv"))
     own["export"].add_argument("--to", required=True, help="a folder; or a .json or .csv file, without the pictures")
     own["export"].add_argument("--only", choices=("train", "val"), help="write one split of the config")
     own["export"].add_argument("--masks", action="store_true", help="keep segmentations, as masks=true does")
     own["export"].add_argument("--link", action="store_true", help="link to the pictures, rather than copy them")
+    own["evaluate"].add_argument("--results", required=True, metavar="FILE", help="in COCO's JSON")
+    own["evaluate"].add_argument("--kind", default="bbox", choices=("bbox", "segm", "keypoints"))
+    own["evaluate"].add_argument("--rules", choices=("coco", "lvis", "voc07", "voc12"), help="default: coco, or lvis")
+    own["evaluate"].add_argument("--max-detections", type=int, metavar="N", help="how many count in an image")
+    own["evaluate"].add_argument("--sigmas", type=float, nargs="+", help="the keypoints' tolerances")
+    own["evaluate"].add_argument("--train", action="store_true", help="use the training data, and not validation's")
     own["bench"].add_argument("--seconds", type=float, default=5, help="how long (default: %(default)s)")
     own["bench"].add_argument("--step-ms", type=float, default=100, help="your training step (default: %(default)s)")
     return parser, own

@@ -3,6 +3,7 @@
 import math
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -10,14 +11,18 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..adapters.pixels import to_uint8
+from ..adapters.targets import padded_masks
 from ..config.loaders import create_data, create_samplers
+from ..config.settings import AnySampler, Dataset, Settings
 from ..core.errors import printable, require, require_int
 from ..core.files import refuse_to_replace
 from ..core.nested import is_tensor
+from ..images.drawing import draw
 from ..images.layer import Colour
 from ..images.normalize import Normalize
 from ..indexed.base import IndexedData
 from ..indexed.files import ImageList
+from ..roidb.db import RoiDB
 from ..samplers.batch import Tensor
 from ..samplers.batches import DetectionBatch, RoiBatch, WithRois
 from ..samplers.images import ImageSampler
@@ -25,13 +30,12 @@ from ..samplers.items import ItemBatch, ItemSampler
 from ..samplers.patches import MARGIN, PatchBatch, PatchSampler
 from ..samplers.rois import RoiSampler
 from .bench import endless
-from .common import chosen, inputs_of, say, settings_of
+from .common import as_roidb, chosen, inputs_of, say, settings_of
 
-_OBJECT = (255, 225, 0)
-_FOREGROUND = (0, 230, 90)
-_BACKGROUND = (70, 150, 255)
+_FOREGROUND = (255, 255, 255)
+_BACKGROUND = (110, 140, 190)
 _MASK = (255, 0, 200)
-_KEY = {"object": _OBJECT, "foreground": _FOREGROUND, "background or proposal": _BACKGROUND, "mask": _MASK}
+_KEY = {"foreground": _FOREGROUND, "background or proposal": _BACKGROUND, "mask target": _MASK}
 _MOST_TILES = 64
 _MOST_PROPOSALS = 50
 _LEAST_TILE = 128  # pixels, as are the rest
@@ -75,23 +79,25 @@ def _draw_rois(picture: Image.Image, batch: WithRois, slot: int) -> None:
         for mask, box in zip(batch.mask_targets[is_own[is_foreground]], foreground, strict=True):
             _hatch(picture, mask, box)
     _outline(picture, batch.rois[is_own & ~is_foreground, 1:], _BACKGROUND, 1)
-    _outline(picture, foreground, _FOREGROUND, 2)
+    _outline(picture, foreground, _FOREGROUND, 1)
 
 
-def _detection_tiles(batch: DetectionBatch, names: list[str]) -> Iterator[Tile]:
+def _detection_tiles(batch: DetectionBatch, roidb: RoiDB, with_rois: bool) -> Iterator[Tile]:
     for slot, picture in enumerate(_pictures(batch.images, batch.normalize)):
-        height, width = batch.image_sizes[slot]
-        for mask in batch.gt_masks[slot] if batch.gt_masks else ():
-            _hatch(picture, mask, (0, 0, width, height))
-        if isinstance(batch, WithRois):
+        if with_rois and isinstance(batch, WithRois):
             _draw_rois(picture, batch, slot)
-        _outline(picture, batch.gt_boxes[slot], _OBJECT, 3)
-        draw = ImageDraw.Draw(picture)
-        for (x, y, _, _), label in zip(batch.gt_boxes[slot].tolist(), batch.gt_labels[slot].tolist(), strict=True):
-            name = printable(names[label])
-            draw.rectangle(draw.textbbox((x + 2, y), name, _FONT), fill=_OBJECT)
-            draw.text((x + 2, y), name, "black", _FONT)
-        yield picture, f"image {batch.image_ids[slot]}{', flipped' if batch.flipped[slot] else ''}"
+        drawn = draw(
+            picture,
+            batch.gt_boxes[slot],
+            batch.gt_labels[slot],
+            class_names=roidb.class_names,
+            masks=padded_masks(batch.gt_masks[slot], batch) if batch.gt_masks else None,
+            keypoints=batch.gt_keypoints[slot] if batch.gt_keypoints else None,
+            skeletons=roidb.skeletons,
+            rotated_boxes=batch.gt_rotated_boxes[slot] if batch.gt_rotated_boxes else None,
+        )
+        place = " at {}, {}".format(*batch.tiles[slot]) if batch.tiles else ""
+        yield drawn, f"image {batch.image_ids[slot]}{place}{', flipped' if batch.flipped[slot] else ''}"
 
 
 def _patch_tiles(batch: PatchBatch, sampler: PatchSampler) -> Iterator[Tile]:
@@ -120,27 +126,44 @@ def _sheet(tiles: list[Tile], key: dict[str, Colour]) -> Image.Image:
     width = tiles[0][0].width + _GAP
     height = tiles[0][0].height + _LINE + _GAP
     sheet = Image.new("RGB", (max(across * width, _LEAST_SHEET), down * height + _LINE), (24, 24, 24))
-    draw = ImageDraw.Draw(sheet)
+    pen = ImageDraw.Draw(sheet)
     for slot, (picture, caption) in enumerate(tiles):
         left = slot % across * width + _GAP // 2
         top = slot // across * height
-        draw.text((left, top + 2), printable(caption), "white", _FONT)
+        pen.text((left, top + 2), printable(caption), "white", _FONT)
         sheet.paste(picture, (left, top + _LINE))
     x = float(_GAP)
     for word, colour in key.items():
-        draw.text((x, sheet.height - _LINE), word, colour, _FONT)
-        x += draw.textlength(word, _FONT) + 3 * _GAP
+        pen.text((x, sheet.height - _LINE), word, colour, _FONT)
+        x += pen.textlength(word, _FONT) + 3 * _GAP
     return sheet
 
 
-def picture_of(batch: Any, sampler: object) -> Image.Image:
+def picture_of(batch: Any, sampler: object, with_rois: bool = True) -> Image.Image:
     """One sheet, with a captioned tile for each image. Padding shows in the mean colour, as the network sees it."""
     if isinstance(sampler, ItemSampler):
         return _sheet(list(_item_tiles(batch, sampler.data)), {})
     if isinstance(sampler, PatchSampler):
         return _sheet(list(_patch_tiles(batch, sampler)), _KEY)
     assert isinstance(sampler, RoiSampler | ImageSampler)
-    return _sheet(list(_detection_tiles(batch, sampler.roidb.class_names)), _KEY)
+    key = _KEY if with_rois and isinstance(batch, WithRois) else {}
+    return _sheet(list(_detection_tiles(batch, sampler.roidb, with_rois)), key)
+
+
+def _sampler(settings: Settings, data: dict[str, Dataset], arguments: Namespace) -> AnySampler:
+    """Of the images that were asked for, if any were."""
+    if not (arguments.ids or arguments.classes):
+        return chosen(create_samplers(settings, data), arguments.val)
+    settings.require_detection()
+    selected = as_roidb(chosen(data, arguments.val)).select(arguments.ids, arguments.classes)
+    require(len(selected), "--classes", arguments.classes, "ones that some of the images show")
+    if arguments.val:
+        return create_samplers(settings, data | {"val": selected})["val"]
+    call = settings.samplers["train"]
+    call = call if settings.sampler_type is PatchSampler else call.but(keep_empty=True)
+    return create_samplers(replace(settings, samplers=settings.samplers | {"train": call}), {"train": selected})[
+        "train"
+    ]
 
 
 def run(arguments: Namespace) -> None:
@@ -151,7 +174,7 @@ def run(arguments: Namespace) -> None:
         for path in paths:
             refuse_to_replace(path, inputs_of(settings, data.values()))
         folder.mkdir(parents=True, exist_ok=True)
-        with settings.loader(chosen(create_samplers(settings, data), arguments.val)) as loader:
+        with settings.loader(_sampler(settings, data, arguments)) as loader:
             for path, batch in zip(paths, endless(loader), strict=False):
-                picture_of(batch.to("cpu"), loader.sampler).save(path, compress_level=1)
+                picture_of(batch.to("cpu"), loader.sampler, not arguments.no_rois).save(path, compress_level=1)
                 say(f"Saved {path}")

@@ -207,6 +207,11 @@ class Objects(Instances, frozen=True, kw_only=True):
         """How many are neither crowds nor ignored."""
         return len(self.kinds) - int(np.count_nonzero(self.kinds))
 
+    @property
+    def has_extras(self) -> bool:
+        """Whether it has a column of keypoints or of rotated boxes."""
+        return self.source_poses is not None or self.source_rotated is not None
+
     def _slants(self) -> tuple[Indices, Doubles]:
         view_rows = np.zeros(len(self), np.int64) if self.view_rows is None else self.view_rows
         return view_rows, slants_of(self.views, self.width, self.height)

@@ -81,6 +81,38 @@ def bounds_of(code: Octets, height: int) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
+@short_kernel
+def _moved_runs(code: Octets, old_height: int, dx: int, dy: int, width: int, height: int) -> Indices:
+    edges = [0]  # where each run starts
+    stop = 0
+    for number, run in enumerate(runs_of(code)):
+        start, stop = stop, stop + run
+        if number & 1:
+            for column in range(max(start // old_height, -dx), min((stop - 1) // old_height + 1, width - dx)):
+                top = max(max(start - column * old_height, 0) + dy, 0)
+                bottom = min(min(stop - column * old_height, old_height) + dy, height)
+                first = (column + dx) * height
+                if top < bottom and len(edges) > 1 and edges[-1] == first + top:
+                    edges[-1] = first + bottom
+                elif top < bottom:
+                    edges.append(first + top)
+                    edges.append(first + bottom)
+    if edges[-1] < width * height:
+        edges.append(width * height)
+    starts = np.array(edges)
+    return starts[1:] - starts[:-1]
+
+
+def moved(code: Octets, height: int, dx: int, dy: int, size: tuple[int, int]) -> bytes:
+    """A mask of an image of that `height`, shifted and clipped into one of another `size`, without any bitmap."""
+    from pycocotools import mask
+
+    if not len(code):
+        return b""
+    runs = {"size": size[::-1], "counts": _moved_runs(code, height, dx, dy, *size).tolist()}
+    return bytes(mask.frPyObjects(runs, *size[::-1])["counts"])
+
+
 def encode(bitmap: Flags) -> bytes:
     """The run lengths of a bitmap [H, W]."""
     from pycocotools import mask

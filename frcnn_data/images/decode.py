@@ -8,10 +8,12 @@ from PIL import Image
 
 from ..core.arrays import Array, Pixels
 from ..core.errors import ImageError
+from ..geometry.grid import Box
 from ..geometry.warp import Warp
 from . import jpeg, tiff
-from .header import PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic
+from .header import MAX_PIXELS, PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic
 from .levels import Bands, Levels, Samples, choose_bands, to_pixels
+from .tiled import LARGE, TiledTiff
 
 # By EXIF orientation: whether to transpose, then to mirror columns, then rows.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
@@ -174,8 +176,22 @@ def _decode_stored(data: bytes, header: Header, path: str, decoding: Decoding, r
     return Picture(_decode_whole(data, header, path, decoding))
 
 
+def region_of(file: TiledTiff, box: Box, decoding: Decoding, shrink: float) -> Picture:
+    """A large one is reduced as it is read, if it will be made `shrink` times smaller."""
+    left, top, right, bottom = box
+    reduction = most_reduction(shrink) if (right - left) * (bottom - top) > LARGE else 1
+    pixels = file.pixels(box, decoding.levels, decoding.bands, reduction)
+    if decoding.gray:
+        import cv2
+
+        pixels = np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+    return Picture(pixels, reduction)
+
+
 def decode(data: bytes, header: Header, path: str, decoding: Decoding, shrink: float = 1) -> Picture:
     """The picture in the frame `decoding.exif`, with enough pixels to be made `shrink` times smaller."""
+    if header.width * header.height > MAX_PIXELS:
+        return region_of(TiledTiff.in_memory(data, path), (0, 0, header.width, header.height), decoding, shrink)
     picture = _decode_stored(data, header, path, decoding, reduction_for(header, shrink))
     if decoding.bands and not _is_read_as_samples(header, decoding):
         count = picture.pixels.shape[2]

@@ -14,6 +14,7 @@ from ..core.errors import printable, require
 from ..core.nested import as_numpy
 from ..geometry import rotated
 from ..geometry.keypoints import VISIBLE, Skeleton
+from .given import rgb_of
 from .layer import Colour
 
 _GOLDEN = 0.618033988749895  # of a turn, which keeps any run of hues apart
@@ -33,17 +34,6 @@ def colour_of_label(label: int) -> Colour:
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
-
-
-def _pixels_of(image: object) -> Pixels:
-    if isinstance(image, Image.Image):
-        return np.array(image.convert("RGB"))
-    pixels = np.atleast_3d(as_numpy(image))
-    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3) and len(pixels) in (1, 3):
-        pixels = pixels.transpose(1, 2, 0)
-    fits = pixels.dtype == np.uint8 and pixels.ndim == 3 and pixels.shape[2] in (1, 3)
-    require(fits, "image", (pixels.dtype, pixels.shape), "a Pillow image, or uint8 [H, W, 3] or [3, H, W]")
-    return np.array(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), order="C")
 
 
 def _rows(values: ArrayLike | None, key: str, count: int, shape: tuple[int, ...]) -> Array | None:
@@ -159,7 +149,7 @@ def draw(
         rotated_boxes: [N, 5], which are drawn in place of `boxes`.
         captions: whether to write names and scores.
     """
-    pixels = _pixels_of(image)
+    pixels = rgb_of(image, "image")
     height, width = pixels.shape[:2]
     corners = as_numpy(boxes).astype(np.float64)
     require(not corners.size or corners.shape[1:] == (4,), "boxes", corners.shape, "of shape [N, 4]")

@@ -11,7 +11,7 @@ from PIL import Image
 from ..core.errors import DataError, ImageError, SourceError
 from ..core.watch import HEAD_BYTES
 from ..sources.watch import SourceWatch
-from . import jpeg, tiff
+from . import jpeg, tiff, tiled
 
 if TYPE_CHECKING:
     from pi_heif import HeifFile
@@ -23,6 +23,8 @@ DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k"
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
 SUFFIXES = (*_JPEG_SUFFIXES, *DEEP_SUFFIXES, ".bmp", ".webp", ".gif", ".avif", ".heic", ".heif", ".pbm")
 MAX_PIXELS = 1 << 27
+MAX_TILED_PIXELS = 500_000_000  # pycocotools cannot write the run lengths of a mask much larger
+PIXEL_LIMIT = f"{MAX_PIXELS:,} pixels, or {MAX_TILED_PIXELS:,} for a tiled TIFF"
 MAX_FILE_BYTES = 1 << 31
 
 PILLOW_FORMATS = ("PNG", "BMP", "WEBP", "PPM", "GIF", "AVIF", "JPEG2000")
@@ -52,6 +54,7 @@ class Header(NamedTuple):
     format: str  # Pillow's name for it; or HEIC, or one of the two below
     is_deep: bool = False  # whether its samples need levels
     white: int | None = None  # the sample value that the file says is white
+    is_tiled: bool = False
 
     def size(self, exif: Exif) -> tuple[int, int]:
         """Width and height in that frame."""
@@ -119,7 +122,7 @@ def _pillow_header(data: bytes, path: str) -> Header:
     try:
         image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
     except Image.DecompressionBombError:
-        raise ImageError(f"{path} is past the limit of {MAX_PIXELS:,} pixels.") from None
+        raise ImageError(f"{path} is past the limit of {PIXEL_LIMIT}.") from None
     except Exception:  # each plugin raises its own kinds
         for what, start in _OTHER_FORMATS.items():
             if re.match(start, data):
@@ -148,20 +151,29 @@ def _any_header(data: bytes, path: str) -> Header:
         return _jpeg_header(data, path)
     if data.startswith(tiff.STARTS):
         layout = tiff.read_layout(data, path)
-        format = PLAIN_TIFF if layout.is_plain else "TIFF"
-        return Header(layout.width, layout.height, layout.orientation, format, layout.is_deep and layout.is_plain)
+        format, is_deep = PLAIN_TIFF if layout.is_plain else "TIFF", layout.is_deep and layout.is_plain
+        return Header(layout.width, layout.height, layout.orientation, format, is_deep, is_tiled=layout.is_tiled)
     if data[4:8] == b"ftyp" and any(brand in data[8:32] for brand in _HEIC_BRANDS):
         width, height = open_heic(data, path).size
         return Header(width, height, 1, "HEIC")
     return _pillow_header(data, path)
 
 
+def _checked(header: Header, path: str) -> Header:
+    most = MAX_TILED_PIXELS if header.is_tiled else MAX_PIXELS
+    if header.width < 1 or header.height < 1 or header.width * header.height > most:
+        raise ImageError(f"{path} is {header.width}x{header.height}, outside the limit of 1 to {PIXEL_LIMIT}.")
+    return header if 1 <= header.orientation <= 8 else header._replace(orientation=1)
+
+
 def parse_header(data: bytes, path: str) -> Header:
     """Formats are told apart by content, whatever the suffix."""
-    header = _any_header(data, path)
-    if header.width < 1 or header.height < 1 or header.width * header.height > MAX_PIXELS:
-        raise ImageError(f"{path} is {header.width}x{header.height}, outside the limit of 1 to {MAX_PIXELS:,} pixels.")
-    return header if 1 <= header.orientation <= 8 else header._replace(orientation=1)
+    return _checked(_any_header(data, path), path)
+
+
+def most_pixels(path: str) -> int:
+    """That a file of this name may have."""
+    return MAX_TILED_PIXELS if path.lower().endswith(tiled.SUFFIXES) else MAX_PIXELS
 
 
 def read_image_file(path: str, watch: SourceWatch) -> bytes:
@@ -187,8 +199,11 @@ def read_header(path: str, watch: SourceWatch) -> Header:
         head = watch.read(path, head=True)
         if _head_suffices(head, path, watch):
             return parse_header(head, path)
+        found = tiled.open_tiled(watch.sources, path) if head.startswith(tiff.STARTS) else None
     except SourceError:
         raise
     except (DataError, OSError):
-        pass  # the header may lie further in; if not, the error comes again below
+        found = None  # the header may lie further in; if not, the error comes again below
+    if found and found.is_large:
+        return _checked(Header(*found.size, 1, PLAIN_TIFF, found.is_deep, is_tiled=True), path)
     return parse_header(read_image_file(path, watch), path)

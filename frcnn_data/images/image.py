@@ -1,6 +1,7 @@
 """What a layer can show: an image file, or pixels that are already decoded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, Self
 
@@ -10,11 +11,13 @@ from ..core.arrays import Pixels
 from ..core.errors import ImageError
 from ..core.files import unreadable
 from ..core.work import thread_map
+from ..geometry.grid import Box
 from ..sources.source import Content
 from ..sources.sources import ImageSet, Sources, readers_for
-from .decode import Decoding, Picture, decode, in_annotated_frame, most_reduction
+from . import tiled
+from .decode import Decoding, Picture, decode, in_annotated_frame, most_reduction, region_of
 from .embedded import holds_picture, picture_in
-from .header import MAX_FILE_BYTES, Header, parse_header
+from .header import MAX_FILE_BYTES, MAX_PIXELS, PLAIN_TIFF, Header, parse_header
 from .recent import Reuse
 from .supply import Wanted, current_step, stamp_of
 
@@ -53,6 +56,12 @@ class Decoded(msgspec.Struct, frozen=True, gc=False):
         return Picture(self.pixels)
 
 
+def _unreadable(source: Sources, within: ImageSet, path: str, error: OSError) -> ImageError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        source.refuse_lost_set(path, within)
+    return ImageError(unreadable(path, error))
+
+
 class OpenedFile(msgspec.Struct, frozen=True, gc=False):
     """A file that has been read, and whose header says its size."""
 
@@ -67,9 +76,7 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
         try:
             content = step.supply.read(source, path, step) if step else source.read(path, MAX_FILE_BYTES)
         except OSError as error:
-            if isinstance(error, FileNotFoundError | NotADirectoryError):
-                source.refuse_lost_set(path, within)
-            raise ImageError(unreadable(path, error)) from None
+            raise _unreadable(source, within, path, error) from None
         if holds_picture(path):
             content = content._replace(data=picture_in(content.data, path))
         return cls(path, content, parse_header(content.data, path), decoding)
@@ -81,6 +88,10 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
     @property
     def size(self) -> tuple[int, int]:
         return self.header.size(self.decoding.exif)
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.decoding.gray else 3
 
     def as_annotated(self, size: tuple[int, int]) -> Self:
         """In whichever EXIF frame has that size. If neither has, that is an ImageError."""
@@ -123,29 +134,71 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
     def channels(self) -> int:
         return 3
 
-    def wanted(self, is_partner: bool = False) -> Wanted:
-        return Wanted(self.source, self.path, (self.path, self.size, self.decoding), is_partner)
+    def wanted(self, may_be_kept: bool = False, by_region: bool = False) -> Wanted:
+        is_whole = not (self.is_huge or (by_region and self.may_have_regions))
+        return Wanted(self.source, self.path, (self.path, self.size, self.decoding), may_be_kept, is_whole)
 
     def open(self) -> OpenedFile:
         return OpenedFile.read(self.source, self.within, self.path, self.decoding).as_annotated(self.size)
 
+    @property
+    def is_huge(self) -> bool:
+        """Whether it is too large to be read whole."""
+        return self.size[0] * self.size[1] > MAX_PIXELS
+
+    @property
+    def may_have_regions(self) -> bool:
+        return self.size[0] * self.size[1] > tiled.LARGE and self.path.lower().endswith(tiled.SUFFIXES)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ImageError as error:
+            error.file = self.path
+            raise
+
+    def tiled_tiff(self) -> tiled.TiledTiff | None:
+        """If it is one, and is large enough to be read by region."""
+        try:
+            file = tiled.open_tiled(self.source, self.path) if self.may_have_regions else None
+        except OSError as error:
+            raise _unreadable(self.source, self.within, self.path, error) from None
+        if file:
+            in_annotated_frame(self.decoding, Header(*file.size, 1, PLAIN_TIFF), self.path, self.size)
+        return file
+
+    def read_region(self, box: Box, shrink: float) -> Picture | None:
+        """None unless it can be read without the rest."""
+        with self._blamed():
+            file = self.tiled_tiff()
+            return region_of(file, box, self.decoding, shrink) if file else None
+
+    def _key(self, reduction: int) -> Hashable:
+        return self.path, self.size, self.decoding, reduction
+
+    def is_being_decoded(self) -> bool:
+        """At its full size, by another worker."""
+        step = current_step()
+        return step is not None and step.supply.recent.is_under_way(self._key(1))
+
     def decode(self, shrink: float = 1) -> Picture:
-        """A picture that partners share may be larger than this use needs."""
+        """A picture that later batches share may be larger than this use needs."""
+        if self.is_huge and (picture := self.read_region((0, 0, *self.size), shrink)):
+            return picture
         if self.reuse is None:
             return self._decoded(shrink)
         reduction = most_reduction(min(shrink, self.reuse.shrink))
         if (step := current_step()) is None:
             return self._decoded(reduction)
-        key = self.path, self.size, self.decoding, reduction
-        last_step, most_bytes = step.number + self.reuse.steps, step.window * self.reuse.room
-        return step.supply.recent.picture(key, last_step, most_bytes, partial(self._decoded, reduction))
+        last_step, most_bytes = step.number + self.reuse.steps, self.reuse.most_bytes(step.window)
+        return step.supply.recent.picture(
+            self._key(reduction), last_step, most_bytes, partial(self._decoded, reduction)
+        )
 
     def _decoded(self, shrink: float) -> Picture:
-        try:
+        with self._blamed():
             return _picture_of(self.wanted(), shrink, self.open)
-        except ImageError as error:
-            error.file = self.path
-            raise
 
 
 class ListedFile:
@@ -191,4 +244,6 @@ def opened_ahead(files: Sequence[Openable]) -> Iterator[OpenedFile | ImageError]
         except ImageError as error:
             return error.with_traceback(None)
 
-    return thread_map(attempt, files, readers_for(files[0].path) or _LOCAL_READERS) if files else iter(())
+    if not files or any(isinstance(file, ImageFile) and file.is_huge for file in files):  # those would fill the memory
+        return map(attempt, files)
+    return thread_map(attempt, files, readers_for(files[0].path) or _LOCAL_READERS)

@@ -1,4 +1,4 @@
-"""Keeps the pictures of the last few steps, so that a mosaic's partners are not decoded again."""
+"""Keeps the pictures of the last few steps, so that a mosaic's partners and a tile's neighbours need no decoding."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .decode import Picture
 
 PARTNER_STEPS = 7  # how many steps back an item's partners come from; a mosaic with a mixup takes seven
+_TILED_BYTES = 1 << 30
 
 
 class Reuse(NamedTuple):
@@ -15,7 +16,10 @@ class Reuse(NamedTuple):
 
     steps: int  # for how many more
     shrink: float  # the least that any of its uses is expected to shrink it
-    room: int  # the bytes allowed for each image that is kept
+    room: int | None  # the bytes allowed for each image that is kept; None for tiles' images, which share a total
+
+    def most_bytes(self, images: int) -> int:
+        return _TILED_BYTES if self.room is None else images * self.room
 
 
 @dataclass
@@ -40,6 +44,10 @@ class RecentPictures:
             keys = [key for key, entry in self._entries.items() if entry.last_step < step]
             self._spent = [picture for key in keys if (picture := self._entries.pop(key).picture)]
             self._bytes -= sum([picture.pixels.nbytes for picture in self._spent])
+
+    def is_under_way(self, key: Hashable) -> bool:
+        entry = self._entries.get(key)
+        return entry is not None and entry.picture is None and entry.decoding.locked()
 
     def picture(self, key: Hashable, last_step: int, most_bytes: int, decode: Callable[[], Picture]) -> Picture:
         """The one that is kept; or else `decode()`, which is kept until `last_step` if all then fit `most_bytes`."""

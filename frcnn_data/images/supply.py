@@ -30,7 +30,8 @@ class Wanted(NamedTuple):
     source: Source
     path: str
     identity: tuple[object, ...]  # what `CacheFolder.key_of` takes
-    is_partner: bool = False
+    may_be_kept: bool = False  # as a picture, from an earlier step
+    is_read_whole: bool = True
 
 
 def stamp_of(content: Content) -> str:

@@ -8,8 +8,9 @@ from ..core.errors import ImageError
 from ..core.work import progress, thread_map
 from ..sources.watch import SourceWatch
 from .decode import read_samples
-from .header import DEEP_SUFFIXES, parse_header, read_header, read_image_file
+from .header import DEEP_SUFFIXES, MAX_PIXELS, parse_header, read_header, read_image_file
 from .levels import Bands, Levels, Spread, levels_for, spread_of
+from .tiled import open_tiled
 
 _FILES_SAMPLED = 200
 _THREADS = 4  # each holds a whole decoded image
@@ -26,7 +27,11 @@ def survey_levels(paths: Iterable[str], bands: Bands | None, watch: SourceWatch)
 
     def measure(path: str) -> Spread | None:
         with suppress(ImageError):  # reported when the image is loaded, or by `check`
-            if read_header(path, watch).is_deep:
+            header = read_header(path, watch)
+            if header.is_deep and header.width * header.height > MAX_PIXELS:
+                file = open_tiled(watch.sources, path)
+                return spread_of(file.sample(bands)) if file else None
+            if header.is_deep:
                 data = read_image_file(path, watch)
                 return spread_of(read_samples(data, parse_header(data, path), path, bands))
         return None

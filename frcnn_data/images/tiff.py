@@ -4,12 +4,12 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import ImageError
+from ..core.errors import DataError, ImageError
 from .levels import Bands, Samples, choose_bands
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_BYTES = 1 << 31
 _MAX_PAGES = 1024
+_MAX_CHUNK = 1 << 26  # samples
+_YCBCR, _JPEG = 6, 7
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _PHOTOMETRIC, _ORIENTATION, _NO_DATA = 262, 274, 42113
@@ -31,36 +33,49 @@ class Layout(NamedTuple):
     orientation: int
     is_deep: bool
     is_plain: bool  # gray or RGB samples of a byte or more, rather than a palette, CMYK, bits and the like
+    is_tiled: bool  # in a way that `TiledTiff` reads
 
 
 @contextmanager
-def _opened(data: bytes, path: str) -> Iterator["TiffFile"]:
-    from tifffile import TiffFile  # slow to import, and most datasets never need it
-
+def naming_damage(path: str) -> Iterator[None]:
     try:
-        with TiffFile(io.BytesIO(data)) as file:
-            yield file
-    except ImageError:
+        yield
+    except DataError:
         raise
     except Exception as error:  # damage raises nearly anything
         is_unsupported = isinstance(error, NotImplementedError) or "not supported" in str(error)
         raise ImageError(f"{path} is {'an unsupported' if is_unsupported else 'a damaged'} TIFF: {error}.") from None
 
 
-def read_layout(data: bytes, path: str) -> Layout:
-    with _opened(data, path) as file:
-        page = file.pages.first
-        if page.dtype is None or page.dtype.kind == "c":
-            raise NotImplementedError("its samples are not real numbers")
-        is_deep = page.dtype not in (np.uint8, np.bool_)
-        is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) and (is_deep or page.bitspersample == 8)
-        if _PREMULTIPLIED_ALPHA in page.extrasamples and page.samplesperpixel == 4 and not is_deep:
-            is_plain = False  # Pillow divides the alpha out
-        orientation = int(page.tags.valueof(_ORIENTATION, 1))
-        return Layout(int(page.imagewidth), int(page.imagelength), orientation, is_deep, is_plain)
+@contextmanager
+def opened(content: bytes | BinaryIO, path: str) -> Iterator["TiffFile"]:
+    from tifffile import TiffFile  # slow to import, and most datasets never need it
+
+    with naming_damage(path), TiffFile(io.BytesIO(content) if isinstance(content, bytes) else content) as file:
+        yield file
 
 
-def _band_pages(file: "TiffFile") -> list["TiffPage"]:
+def layout_of(file: "TiffFile") -> Layout:
+    page = file.pages.first
+    if page.dtype is None or page.dtype.kind == "c":
+        raise NotImplementedError("its samples are not real numbers")
+    is_deep = page.dtype not in (np.uint8, np.bool_)
+    is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) and (is_deep or page.bitspersample == 8)
+    if _PREMULTIPLIED_ALPHA in page.extrasamples and page.samplesperpixel == 4 and not is_deep:
+        is_plain = False  # Pillow divides the alpha out
+    orientation = int(page.tags.valueof(_ORIENTATION, 1))
+    has_colours = is_plain or ((page.photometric, page.compression) == (_YCBCR, _JPEG) and not is_deep)
+    has_chunks = page.is_tiled and page.imagedepth == 1 and np.prod(page.chunks, dtype=float) <= _MAX_CHUNK
+    is_tiled = bool(has_colours and has_chunks and orientation == 1)
+    return Layout(int(page.imagewidth), int(page.imagelength), orientation, is_deep, is_plain, is_tiled)
+
+
+def read_layout(content: bytes | BinaryIO, path: str) -> Layout:
+    with opened(content, path) as file:
+        return layout_of(file)
+
+
+def band_pages(file: "TiffFile") -> list["TiffPage"]:
     """The first page; and if it has one band, the others like it. Thumbnails and overviews are smaller."""
     first = file.pages.first
     if first.samplesperpixel > 1:
@@ -69,7 +84,7 @@ def _band_pages(file: "TiffFile") -> list["TiffPage"]:
     return [page for page in pages if (page.shape, page.dtype) == (first.shape, first.dtype)]
 
 
-def _samples_of(page: "TiffPage") -> Array:
+def _values_of(page: "TiffPage") -> Array:
     """[H, W, bands], whether the file keeps a pixel's bands together or apart."""
     if max(page.nbytes, np.prod(page.chunks, dtype=float)) > _MAX_BYTES:
         raise NotImplementedError(f"its samples are past the limit of {_MAX_BYTES:,} bytes")
@@ -87,21 +102,28 @@ def _colour_bands(page: "TiffPage") -> int:
     return page.samplesperpixel - (len(extra) == 1 and extra[0] in (_PREMULTIPLIED_ALPHA, _ALPHA))
 
 
+def chosen_bands(pages: list["TiffPage"], bands: Bands | None, path: str) -> list[int]:
+    """Among `pages`, if there are several; or else among the bands of the one."""
+    if len(pages) > 1:
+        return choose_bands(len(pages), None, bands, path)
+    return choose_bands(pages[0].samplesperpixel, _colour_bands(pages[0]), bands, path)
+
+
+def samples_of(page: "TiffPage", values: Array) -> Samples:
+    """`values` with what the page says of them."""
+    no_data = None
+    with suppress(TypeError, ValueError):
+        no_data = float(page.tags.valueof(_NO_DATA))
+    is_inverted = page.tags.valueof(_PHOTOMETRIC) == _WHITE_IS_ZERO  # `photometric` is also 0 without the tag
+    return Samples(values, is_inverted=is_inverted, no_data=no_data)
+
+
 def read_samples(data: bytes, path: str, bands: Bands | None) -> Samples:
     """The gray or RGB samples of a plain TIFF, as they are stored."""
-    with _opened(data, path) as file:
-        pages = _band_pages(file)
-        first = pages[0]
+    with opened(data, path) as file:
+        pages = band_pages(file)
+        chosen = chosen_bands(pages, bands, path)
         if len(pages) > 1:
-            chosen = choose_bands(len(pages), None, bands, path)
-            values = np.concatenate([_samples_of(pages[band]) for band in chosen], axis=2)
-        else:
-            chosen = choose_bands(first.samplesperpixel, _colour_bands(first), bands, path)
-            values = _samples_of(first)
-            if chosen != list(range(first.samplesperpixel)):
-                values = values[..., chosen]
-        no_data = None
-        with suppress(TypeError, ValueError):
-            no_data = float(first.tags.valueof(_NO_DATA))
-        is_inverted = first.tags.valueof(_PHOTOMETRIC) == _WHITE_IS_ZERO  # `photometric` is also 0 without the tag
-        return Samples(values, is_inverted=is_inverted, no_data=no_data)
+            return samples_of(pages[0], np.concatenate([_values_of(pages[band]) for band in chosen], axis=2))
+        values = _values_of(pages[0])
+        return samples_of(pages[0], values if chosen == list(range(values.shape[2])) else values[..., chosen])

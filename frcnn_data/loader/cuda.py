@@ -20,7 +20,7 @@ from ..core.arrays import Array, Octets
 from ..core.nested import arrays_in
 from ..images.canvas import Allocate, Pending, RawAllocate
 from ..images.resample import GAIN, MEAN
-from .device import Delivery, Put, as_tensor
+from .device import Delivery, Put, as_tensor, numbered
 
 _ALIGNMENT = 256
 
@@ -107,7 +107,7 @@ class CudaDelivery(Delivery):
 
     def __init__(self, device: torch.device, dtype: torch.dtype, channels_last: bool, buffers: int) -> None:
         super().__init__(dtype, channels_last, 0)
-        self._device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+        self._device = numbered(device)
         self._blocks = Blocks(buffers, _pinned_octets)
 
     def allocator(self) -> Allocate:

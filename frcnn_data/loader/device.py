@@ -35,6 +35,11 @@ def checked_device(device: str | torch.device | None) -> torch.device:
     return parsed
 
 
+def numbered(device: torch.device) -> torch.device:
+    """Plain `cuda` becomes the current device."""
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+
+
 def checked_dtype(dtype: str | torch.dtype) -> torch.dtype:
     name = str(dtype).removeprefix("torch.")
     require(name in _DTYPES, "dtype", dtype, "float32, float16 or bfloat16")

@@ -54,7 +54,7 @@ class Lookahead:
         if (step := next(self._steps, None)) is None:
             return False
         self._number, files = step
-        self._rest = sorted(files, key=lambda file: file.is_partner)[::-1]
+        self._rest = sorted([file for file in files if file.is_read_whole], key=lambda file: file.may_be_kept)[::-1]
         if self._number % PARTNER_STEPS == 0:
             self._last_wanted = {path: last for path, last in self._last_wanted.items() if self._is_recent(last)}
         return True
@@ -63,7 +63,7 @@ class Lookahead:
         return step is not None and step >= self._number - PARTNER_STEPS
 
     def _want(self, file: Wanted) -> None:
-        """A partner that was wanted in the last few steps is kept as a picture."""
-        if not (file.is_partner and self._is_recent(self._last_wanted.get(file.path))):
-            self._last_wanted[file.path] = self._number
+        """A partner or a tiled image that was wanted in the last few steps is kept as a picture."""
+        if not (file.may_be_kept and self._is_recent(self._last_wanted.get(file.path))):
             self._supply.want(file, self._number)
+        self._last_wanted[file.path] = self._number

@@ -1,11 +1,13 @@
 """A stream of batches from `torch.utils.data.DataLoader` workers, for transforms that hold the GIL."""
 
 import multiprocessing
+import os
 import pickle
 import sys
 import traceback
 from collections.abc import Iterator
 from functools import cached_property
+from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from .device import Delivery, as_tensor
 from .job import Job, Outcome, Position
 from .runner import Runner
 
+_LAST = -1000  # among the finalizers of `multiprocessing`
 _SHARED_FROM = 1 << 18  # bytes; each shared tensor holds a descriptor, so small arrays go through the pipe
 
 
@@ -71,7 +74,15 @@ def _unchanged(outcome: Outcome) -> Outcome:
     return outcome
 
 
+def _leave() -> None:
+    """As a forked worker does. Shutting Python down under threads that are in native code can abort the process."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
 def _start_worker(_number: int) -> None:
+    Finalize(None, _leave, exitpriority=_LAST)
     if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(0)  # a forked child has the parent's pool, without its threads
 

@@ -59,6 +59,8 @@ def _outline(box: list[float], width: int, height: int) -> list[list[float]]:
 
 def _category(columns: Columns, label: int, id: CategoryId | None) -> dict[str, object]:
     category: dict[str, object] = {"id": id, "name": columns.meta.class_names[label]}
+    if frequency := columns.meta.frequencies.get(columns.meta.class_names[label]):
+        category["frequency"] = frequency
     if columns.meta.skeletons and (skeleton := columns.meta.skeletons[label]):
         category["keypoints"] = list(skeleton.names)
         category["skeleton"] = [[start + 1, end + 1] for start, end in skeleton.edges]
@@ -83,6 +85,20 @@ def _add_extras(annotations: list[dict[str, object]], columns: Columns, rows: In
         for annotation, box in zip(annotations, decimals(columns.column("original_rotated_boxes")[at]), strict=True):
             if box[2]:
                 annotation["rotated_box"] = box.tolist()
+
+
+def _add_federation(
+    images: list[dict[str, object]], columns: Columns, rows: Indices, truths: _Truths, ids: list[CategoryId | None]
+) -> None:
+    at, owners = ranges_of(columns.column("complete_offsets"), rows)
+    complete, shown = owners * len(ids) + columns.column("complete")[at], truths.owners * len(ids) + truths.labels
+    for key, pairs in (
+        ("neg_category_ids", np.setdiff1d(complete, shown)),
+        ("not_exhaustive_category_ids", np.setdiff1d(shown, complete)),
+    ):
+        by_image = np.split(pairs % len(ids), (pairs // len(ids)).searchsorted(np.arange(1, len(images))))
+        for image, labels in zip(images, by_image, strict=False):
+            image[key] = [ids[label] for label in labels.tolist()]
 
 
 def coco_dataset(
@@ -128,6 +144,8 @@ def coco_dataset(
                 annotation["area"] = float(mask.area(shape))
         annotations.append(annotation)
     _add_extras(annotations, columns, rows, truths.labels)
+    if columns.is_federated:
+        _add_federation(images, columns, rows, truths, category_ids)
     categories = [_category(columns, label, id) for label, id in enumerate(category_ids) if label]
     return {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
 

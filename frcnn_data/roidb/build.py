@@ -43,13 +43,13 @@ from ..proposals.table import ProposalSource
 from ..sources.archives import index_name
 from ..sources.sources import Sources
 from ..sources.watch import SourceWatch
-from .columns import INDEXES, Columns, ColumnWriter, Meta
+from .columns import INDEXES, TOP_N, Columns, ColumnWriter, Meta
 from .db import RoiDB
 from .objects import write_annotations
 from .scoredb import Joined, Ranking, write_proposals
 
 # Raise it with any change to what a reader makes of a file, so that stores built before are built again.
-READERS_REVISION = 3
+READERS_REVISION = 4
 
 InMemory = Any  # a dict, a pycocotools.COCO, a data frame or a list of dicts
 
@@ -196,11 +196,14 @@ class _Build:
                 exif=decoding.exif,
                 levels=decoding.levels,
                 bands=decoding.bands,
+                top_n=recipe.ranking.top_n,
+                min_proposal_area=recipe.ranking.min_area,
                 has_masks=recipe.masks,
                 leaves_out_masks=leaves_out_masks,
                 lists_classes=lists_classes,
                 keypoint_count=keypoint_count,
                 skeletons=skeletons,
+                frequencies=table.frequencies,
                 findings=report.findings,
             )
             writer.finish(meta)
@@ -212,7 +215,7 @@ def build_roidb(
     proposals: PathLike | Sequence[PathLike] | InMemory | None = None,
     *,
     out: PathLike,
-    top_n: int | None = 2000,
+    top_n: int | None = TOP_N,
     split: str | slice | Sequence[str | slice | None] | None = None,
     format: Format | Sequence[Format | None] | None = None,
     id_prefix: str | Sequence[str] = "",

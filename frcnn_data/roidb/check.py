@@ -13,8 +13,9 @@ from ..core.report import Example, Finding, Report
 from ..core.work import progress, thread_map
 from ..geometry import boxes
 from ..images.decode import read_samples
-from ..images.image import Openable, OpenedFile, opened_ahead
-from ..images.levels import Levels, spread_of
+from ..images.header import MAX_PIXELS
+from ..images.image import ImageFile, Openable, OpenedFile, opened_ahead
+from ..images.levels import Levels, Spread, spread_of
 from .db import RoiDB
 from .record import NO_EXTRAS
 
@@ -65,30 +66,44 @@ class _Inspected(NamedTuple):
     clipped_by: Levels | None
 
 
+def _clipping(spread: Spread | None, levels: Levels | None) -> Levels | None:
+    return levels if spread and levels and (spread.low < levels[0] or spread.high > levels[1]) else None
+
+
 def _inspect(file: OpenedFile) -> _Inspected:
-    clipped_by = None
-    if file.header.is_deep:
-        spread = spread_of(read_samples(file.data, file.header, file.name, file.decoding.bands))
-        levels = file.decoding.levels
-        if spread and levels and (spread.low < levels[0] or spread.high > levels[1]):
-            clipped_by = levels
+    header, (_, levels, bands, _) = file.header, file.decoding
+    spread = None
+    if header.is_deep and header.width * header.height <= MAX_PIXELS:
+        spread = spread_of(read_samples(file.data, header, file.name, bands))
     else:
         file.decode(shrink=8)  # a JPEG's damage shows at any scale
-    return _Inspected(file.name, xxhash.xxh3_128_digest(file.data), clipped_by)
+    return _Inspected(file.name, xxhash.xxh3_128_digest(file.data), _clipping(spread, levels))
+
+
+def _inspect_huge(file: ImageFile) -> _Inspected:
+    """It is never read whole, so a small picture of it stands for its bytes."""
+    pixels, tiff = file.decode(shrink=8).pixels, file.tiled_tiff()
+    spread = spread_of(tiff.sample(file.decoding.bands)) if tiff and tiff.is_deep else None
+    return _Inspected(file.path, xxhash.xxh3_128_digest(pixels.data), _clipping(spread, file.decoding.levels))
 
 
 def decode_all(files: Sequence[Openable], report: Report) -> list[bytes]:
     """Decodes the images as training would. Returns a hash of each file, which is empty for an unreadable one."""
 
-    def inspect(file: OpenedFile | ImageError) -> _Inspected | str:
+    def inspect(file: OpenedFile | ImageFile | ImageError) -> _Inspected | str:
         try:
+            if isinstance(file, ImageFile):
+                return _inspect_huge(file)
             return str(file) if isinstance(file, ImageError) else _inspect(file)
         except ImageError as error:
             return str(error)
 
+    huge = [file if isinstance(file, ImageFile) and file.is_huge else None for file in files]
+    others = opened_ahead([file for file, own in zip(files, huge, strict=True) if own is None])
+    opened = (file or next(others) for file in huge)
     by_content: dict[bytes, str] = {}
     contents = []
-    for result in progress(thread_map(inspect, opened_ahead(files)), "Decoding images", len(files)):
+    for result in progress(thread_map(inspect, opened), "Decoding images", len(files)):
         contents.append(b"" if isinstance(result, str) else result.content)
         if isinstance(result, str):
             report.error(result)
@@ -133,7 +148,8 @@ def count_shrunk(roidb: RoiDB, description: Mapping[str, Any], is_training: bool
         return None
     scale = (min if is_training else max)(scales) if scales else None
     is_stretch = square is not None and square["type"] == "Stretch"
-    factors = _resize_factors(roidb.sizes, scale, max_size, is_stretch)[table.images]
+    sizes = np.minimum(roidb.sizes, description["tiles"]["size"]) if "tiles" in description else roidb.sizes
+    factors = _resize_factors(sizes, scale, max_size, is_stretch)[table.images]
     is_shrunk = ((table.boxes[:, 2:] - table.boxes[:, :2]) * factors < LEAST_PIXELS) & (factors < 1)
     rows = np.flatnonzero(is_shrunk.any(axis=1) & (table.kinds == boxes.OBJECT))
     examples = (_example(roidb, table.images[row], table.boxes[row]) for row in rows)

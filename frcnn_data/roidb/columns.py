@@ -73,6 +73,9 @@ LAYOUT = {
     "proposals": Column("<f4", (4,), True),
     "scores": Column("<f4", (), True),
     "proposal_offsets": Column("<i8", (), True),
+    # By image, the labels of which an LVIS set has every object. Both are empty for other sets.
+    "complete": Column("<i4"),
+    "complete_offsets": Column("<i8"),
     # The annotations before they were clipped or dropped by size, to score against
     "original_offsets": Column("<i8"),
     "original_boxes": Column("<f8", (4,)),
@@ -85,6 +88,7 @@ LAYOUT = {
     "dropped_masks": Column("u1"),
     "dropped_mask_offsets": Column("<i8"),
 }
+TOP_N = 2000
 INDEXES = "archives"  # the folder, beside the versions, with the indexes of archives and what was unpacked from them
 _FORMAT_1_COLUMNS = [name for name, column in LAYOUT.items() if column.is_identity]
 _FORMAT_1_COLUMNS += ["root_rows", "files", "file_offsets"]
@@ -108,11 +112,14 @@ class Meta(msgspec.Struct, kw_only=True):
     exif: Exif
     levels: Levels | None = None
     bands: Bands | None = None
+    top_n: int | None = TOP_N
+    min_proposal_area: float = 0
     has_masks: bool
     leaves_out_masks: bool = False  # whether its annotations have segmentations that were not kept
     lists_classes: bool  # if not, any that it has were asked for, and their ids mean nothing
     keypoint_count: int = 0
     skeletons: list[Skeleton | None] = []  # by label, if there are keypoints
+    frequencies: dict[str, str] = {}  # LVIS's, by class name
     findings: dict[str, Finding]
     columns: dict[str, Listed] = {}
     digest: str = ""
@@ -235,6 +242,7 @@ class Columns:
         self.scores = self._arrays["scores"]
         self.proposal_offsets = self._arrays["proposal_offsets"]
         self.has_rotated_boxes = len(self._arrays.get("rotated_boxes", ())) > 0
+        self.is_federated = len(self._arrays.get("complete_offsets", ())) > 0
 
         if not isinstance(self.meta, _Format1Meta):
             for name, array in self._arrays.items():

@@ -30,7 +30,7 @@ from ..sources import copies
 from ..sources.copies import SplitBy
 from ..transforms.scene import Scene
 from .as_coco import coco_dataset, indexed
-from .columns import Columns, ranges_of
+from .columns import TOP_N, Columns, ranges_of
 from .exports import ExportFormat
 from .moments import stats_from, target_moments
 from .record import ALL_EXTRAS, AnnotationTable, Extras, Record, record_of, scene_of
@@ -150,6 +150,11 @@ class RoiDB:
         """Whether any of its annotations is one."""
         return self.columns.has_rotated_boxes
 
+    @property
+    def is_federated(self) -> bool:
+        """Whether each image is labelled for only some classes, as LVIS's are."""
+        return self.columns.is_federated
+
     def extras_fingerprint(self, extras: Extras) -> str:
         """Of the optional labels, which `fingerprint` leaves out. It is empty if there are none among `extras`."""
         meta, parts = self.columns.meta, []
@@ -173,6 +178,11 @@ class RoiDB:
     def levels(self) -> Levels | None:
         """The sample values that become black and white in images deeper than 8 bits. None if none was found."""
         return self.decoding.levels
+
+    def unusual_settings(self) -> dict[str, object]:
+        """Those of its build that inference must repeat, where they are not the defaults."""
+        defaults = {"exif": "upright", "top_n": TOP_N, "min_proposal_area": 0}
+        return {key: own for key, usual in defaults.items() if (own := getattr(self.columns.meta, key)) != usual}
 
     # A value for each image
 
@@ -248,9 +258,9 @@ class RoiDB:
         """An image's width and height."""
         return self.columns.size(self._selection[index])
 
-    def image_file(self, index: int, decoding: Decoding | None = None) -> ImageFile:
+    def image_file(self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None) -> ImageFile:
         """An image's file, not yet read."""
-        return self.columns.image_file(self._selection[index], decoding or self.decoding)
+        return self.columns.image_file(self._selection[index], decoding or self.decoding, reuse)
 
     def scene(
         self, index: int, decoding: Decoding | None = None, reuse: Reuse | None = None, extras: Extras = ALL_EXTRAS

@@ -104,9 +104,11 @@ def _write_images(table: Annotations, out: ColumnWriter) -> None:
     out.append("root_rows", table.source_rows)
     out.append_texts("id", map(msgspec.json.encode, table.ids))
     out.append_texts("file", pack_names(table.files).split(b"\0"))
-    tags = np.unique(table.tags, axis=0)
-    out.append("tags", tags[:, 1] + 1)
-    out.append("tag_offsets", offsets_of(np.bincount(tags[:, 0], minlength=len(table.ids))))
+    for name, offsets, pairs in (("tags", "tag_offsets", table.tags), ("complete", "complete_offsets", table.complete)):
+        if pairs is not None:
+            images, classes = np.unique(pairs, axis=0).T
+            out.append(name, classes + 1)
+            out.append(offsets, offsets_of(np.bincount(images, minlength=len(table.ids))))
 
 
 def _stable_order(images: Indices) -> Indices:

@@ -25,8 +25,8 @@ def generate_proposals(
 
     Args:
         roidb: the images.
-        method: "selective_search", "selective_search_quality", or a function from RGB uint8 [H, W, 3] to boxes
-            [n, 4] and scores [n].
+        method: "selective_search", "selective_search_quality", "selective_search_tiled", or a function from RGB
+            uint8 [H, W, 3] to boxes [n, 4] and scores [n].
         out: a folder, which `build_roidb` then takes as `proposals`.
         name: needed with a function. Results are cached by it, so change it whenever they would change.
         shard: which share of the images to do, from 0. Under `torchrun` it defaults to the rank.

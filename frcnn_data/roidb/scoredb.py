@@ -37,7 +37,7 @@ class Ranking:
 
     top_n: int | None
     min_area: float
-    allow_missing: bool
+    allow_missing: bool = False
 
 
 class Joined(NamedTuple):
@@ -89,17 +89,27 @@ def _clean(boxes: Boxes, scores: Floats, offsets: Indices, sizes: Indices, min_a
     return keys, fates
 
 
-def _best_of(sources: list[Joined], images: range, sizes: Indices, ranking: Ranking, report: Report) -> _Ranked:
-    entries = [source.entry(image, report) for image in images for source in sources]
+def _ranked(entries: list[Entry], sizes: Indices, ranking: Ranking) -> _Ranked:
+    """Each image of `sizes` has as many of the `entries`, in turn."""
     boxes = np.concatenate([entry.boxes for entry in entries])
     scores = np.concatenate([entry.scores for entry in entries])
-    counts = np.reshape([len(entry.scores) for entry in entries], (len(images), -1)).sum(axis=1)
+    counts = np.reshape([len(entry.scores) for entry in entries], (len(sizes), -1)).sum(axis=1)
     offsets = offsets_of(counts)
-    keys, fates = _clean(boxes, scores, offsets, sizes[images.start : images.stop], ranking.min_area)
+    keys, fates = _clean(boxes, scores, offsets, sizes, ranking.min_area)
     kept = np.minimum(counts - fates[:, _NOT_FINITE:].sum(axis=1), min(ranking.top_n or _DROPPED, _DROPPED))
-    ranked = [np.sort(keys[offsets[slot] : offsets[slot + 1]])[: kept[slot]] for slot in range(len(images))]
+    ranked = [np.sort(keys[offsets[slot] : offsets[slot + 1]])[: kept[slot]] for slot in range(len(sizes))]
     order = np.concatenate(ranked) & 0xFFFFFFFF
     return _Ranked(boxes.take(order, axis=0), scores.take(order), kept, fates)
+
+
+def best_of(entry: Entry, size: tuple[int, int], ranking: Ranking) -> Entry:
+    """One image's proposals as a store would hold them."""
+    return Entry(*_ranked([entry], np.array([size], np.int64), ranking)[:2])
+
+
+def _best_of(sources: list[Joined], images: range, sizes: Indices, ranking: Ranking, report: Report) -> _Ranked:
+    entries = [source.entry(image, report) for image in images for source in sources]
+    return _ranked(entries, sizes[images.start : images.stop], ranking)
 
 
 def _check_frames(source: Joined, sizes: Indices, report: Report) -> None:

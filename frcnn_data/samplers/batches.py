@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -11,14 +11,15 @@ from ..annotations.table import CategoryId, ImageId
 from ..core.arrays import Array
 from ..core.errors import require, require_choice
 from ..core.nested import as_numpy, is_tensor
+from ..geometry.grid import Box
 from ..geometry.keypoints import Skeleton
 from ..geometry.warp import Warp
 from ..images.normalize import Normalize
+from ..scoring.results import Kind
 from . import original
 from .batch import Batch, Tensor
 
 Values = Any  # a tensor or an array, or a list of them with one for each image
-Kind = Literal["bbox", "segm", "keypoints"]
 
 
 class Provenance(msgspec.Struct, frozen=True):
@@ -39,6 +40,7 @@ class DetectionBatch(Batch):
     image_sizes: list[tuple[int, int]]
     original_sizes: list[tuple[int, int]]
     flipped: list[bool]
+    tiles: list[Box] | None = None
     gt_boxes: list[Tensor]
     gt_labels: list[Tensor]
     gt_masks: list[Tensor] | None = None
@@ -47,7 +49,7 @@ class DetectionBatch(Batch):
     provenance: Provenance
 
     plain_fields = frozenset(
-        {"indices", "image_ids", "image_sizes", "original_sizes", "flipped", "provenance"}
+        {"indices", "image_ids", "image_sizes", "original_sizes", "flipped", "tiles", "provenance"}
         | {"roi_counts", "coco_image_ids", "coco_category_ids"}
     )
 
@@ -64,13 +66,18 @@ class DetectionBatch(Batch):
             )
         return warp
 
+    def _window(self, image: int) -> Box:
+        """What it shows of its original image."""
+        height, width = self.original_sizes[image]
+        return self.tiles[image] if self.tiles else (0, 0, width, height)
+
     def _owners(self, boxes: Values) -> Array:
         """The image of each row of `boxes`, which do not say."""
         require(len(self.indices) == 1, "boxes", tuple(boxes.shape), "a list by image, or given with image=")
         return np.zeros(len(boxes))
 
     def to_original(self, boxes: Values, image: int | None = None) -> Values:
-        """Take boxes from the batch's pixels back to the original images', and clip them to those.
+        """Take boxes from the batch's pixels back to the original images', and clip them to those or their tiles.
 
         Args:
             boxes: a list with [N, 4] for each image; or [N, 5] with image indices first, which the result lacks;
@@ -83,7 +90,7 @@ class DetectionBatch(Batch):
         boxes = boxes.float() if is_tensor(boxes) else np.asarray(boxes, np.float32)
         if image is not None:
             boxes = boxes if len(boxes) else boxes.reshape(0, boxes.shape[-1] or 4)
-            return original.boxes_in_source(boxes, self._warp(image), self.original_sizes[image])
+            return original.boxes_in_source(boxes, self._warp(image), self._window(image))
         if boxes.shape[1] == 5:
             owners, boxes = as_numpy(boxes[:, 0]), boxes[:, 1:]
         else:
@@ -122,6 +129,7 @@ class ImageBatch(DetectionBatch):
         image_sizes: height and width, without the padding.
         original_sizes: height and width of the files.
         flipped: whether left and right are swapped.
+        tiles: with `tiles=`, the left, top, right and bottom of each in its original image.
         gt_boxes: float32 [N, 4] for each image, without crowds and ignored objects.
         gt_labels: int64 [N] for each image, from 1.
         gt_masks: bool [N, h, w] for each image, with `targets=InstanceMasks()`.
@@ -169,9 +177,13 @@ class ImageBatch(DetectionBatch):
             result |= {"bbox": box, "score": score} if with_boxes else {"score": score}
             if masks is not None:
                 sizes = self.image_sizes[image], self.original_sizes[image]
-                result["segmentation"] = original.mask_in_source(masks[row], self._warp(image), *sizes)
+                result["segmentation"] = original.mask_in_source(
+                    masks[row], self._warp(image), *sizes, self._window(image)
+                )
             if points is not None:
                 result["keypoints"] = points[row]
+            if self.tiles:  # merging needs a box, under whichever name
+                result |= {"tile": list(self.tiles[image]), "bbox" if with_boxes else "box": box}
             results.append(result)
         return results
 
@@ -180,7 +192,7 @@ class ImageBatch(DetectionBatch):
     ) -> list[dict[str, Any]]:
         """Detections in the batch's pixels as COCO results, in original pixels and category ids.
 
-        Detections labelled as background are left out.
+        Detections labelled as background are left out. Those of a tile name it as `tile`, for `merge_tiles`.
 
         Args:
             boxes: a list with [N, 4] for each image; or [R, 4] with a row for each ROI. Or, alone, a list of dicts

@@ -1,43 +1,36 @@
 """What the detection samplers share: images are augmented, resized, flipped and painted into one canvas."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from types import EllipsisType
+from contextlib import suppress
 
 from ..core import seeds, stages
-from ..core.arrays import Floats
-from ..core.errors import require, require_int, require_number, several
+from ..core.arrays import Floats, Indices
+from ..core.errors import DataError, require, require_number, several
 from ..core.naming import Json, described_settings
 from ..geometry.keypoints import UNKNOWN_PAIRS
-from ..images.canvas import Allocate, Canvas
+from ..images.canvas import Allocate
 from ..images.decode import Decoding
 from ..images.masks import whole_masks
-from ..images.normalize import Normalization, normalization
-from ..images.recent import PARTNER_STEPS
-from ..images.render import paint_layers
+from ..images.recent import PARTNER_STEPS, Reuse
 from ..images.supply import Wanted
 from ..roidb.db import RoiDB
 from ..roidb.record import Extras
 from ..transforms.chain import Step, as_transforms, evaluation_resizing, every_step, reason_against_threads
-from ..transforms.protocol import Context, Resizing, Transform
-from ..transforms.scene import Scene, rounded_size
+from ..transforms.protocol import Context
+from ..transforms.scene import Scene
+from .assembly import Origins, detection_batch
 from .batch import Tensor, delivered
-from .batches import DetectionBatch, Provenance
+from .batches import DetectionBatch
+from .order import Order, Passes
 from .partners import Partners
+from .preparation import Preparation
 from .protocol import Draw
 from .targets import InstanceMasks, Keypoints, RotatedBoxes, Targets, check_targets, needs_keypoints, needs_masks
+from .tile_order import TilePasses
 
 IMAGES_PER_BATCH = 2
-SCALES = (600,)
-MAX_SIZE = 1000
 FLIP = 0.5
-PAD_MULTIPLE = 1
-NORMALIZE: Normalization = "imagenet"
-PICK = 1  # a stream of an item's seed; the steps take 0
-
-
-def round_up(side: int, multiple: int) -> int:
-    return -(-side // multiple) * multiple
+PICK, _WINDOW = 1, 3  # streams of an item's seed; the steps take 0, and partners 2
 
 
 def _of_truths(columns: list[Floats | None], scenes: list[Scene]) -> list[Tensor]:
@@ -51,35 +44,25 @@ class Framing:
     def __init__(
         self,
         roidb: RoiDB,
+        preparation: Preparation,
         *,
-        scales: int | Sequence[int] | None,
-        max_size: int | EllipsisType | None,
         flip: float,
-        pad_multiple: int,
-        normalize: Normalization,
         augment: Step | Sequence[Step] | None,
         targets: Targets | Sequence[Targets] | None,
-        square: Transform | None = None,
         decoding: Decoding | None = None,
+        for_rois: bool = False,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
         self.roidb = roidb
         self.decoding = decoding or roidb.decoding
-        self.scales = tuple(require_int("scales", scale) for scale in several(scales))
-        require(self.scales or scales is None, "scales", scales, "at least one size, or None")
-        if max_size is ...:
-            max_size = MAX_SIZE if self.scales else None
-        self.max_size = None if max_size is None else require_int("max_size", max_size)
+        self.preparation = preparation
+        self._tiles, self._for_rois = preparation.tiles, for_rois
         self.flip = require_number("flip", flip, 0, 1)
-        self.pad_multiple = require_int("pad_multiple", pad_multiple)
-        self.normalize = normalization(normalize)
         self.augment: tuple[Step, ...] = several(augment)
         self.targets: tuple[Targets, ...] = several(targets)
         check_targets(self.targets, roidb)
-        self._square = square
         self._transforms = as_transforms(augment, "augment")
-        plain = square.evaluation_resizing(None) if square else None
-        self._resizing = evaluation_resizing(self._transforms) or plain or Resizing(self.scales, self.max_size)
+        self._resizing = evaluation_resizing(self._transforms) or preparation.resizing
         steps = list(every_step(self._transforms))
         self._may_fix_size = any(step.evaluation_resizing(None) for step in steps)
         for step in steps:
@@ -95,9 +78,7 @@ class Framing:
         if self.flip and self._extras.keypoints and any(own and own.flips is None for own in roidb.skeletons):
             raise ValueError(UNKNOWN_PAIRS)
         self.has_partners = any(step.needs_partners for step in steps)
-        self._partners = (
-            Partners(roidb, self.decoding, self._resizing, steps, self._extras) if self.has_partners else None
-        )
+        self._partners = Partners(self._resizing, steps) if self.has_partners else None
         self.images_an_item = 1 + PARTNER_STEPS * self.has_partners
         self._class_count = len(roidb.class_names) - 1
         self._with_whole_masks = InstanceMasks() in self.targets
@@ -106,66 +87,80 @@ class Framing:
     def settings(self) -> dict[str, object]:
         """For a fingerprint."""
         asked = self.roidb.extras_fingerprint(Extras(self._extras.keypoints, self._with_rotated))
-        optional = {"square": self._square, "keypoints_and_rotations": asked}
+        own = self.preparation
+        optional = {"square": own.square, "tiles": own.tiles, "keypoints_and_rotations": asked}
         return {
             "data": self.roidb.fingerprint,
             "images": len(self.roidb),
             "levels": self.decoding.levels,
             "bands": self.decoding.bands,
-            "scales": self.scales,
-            "max_size": self.max_size,
+            "scales": own.scales,
+            "max_size": own.max_size,
             "flip": self.flip,
-            "pad_multiple": self.pad_multiple,
-            "normalize": self.normalize,
+            "pad_multiple": own.pad_multiple,
+            "normalize": own.normalize,
             "augment": self.augment,
             "targets": self.targets,
         } | {key: value for key, value in optional.items() if value}
 
     def describe(self) -> dict[str, Json]:
         """What inference must repeat."""
-        scales, max_size, square = self._resizing
         return described_settings(
             {
                 "class_names": self.roidb.class_names,
                 "category_ids": self.roidb.category_ids,
-                "scales": scales or None,
-                "max_size": max_size,
-                **({"square": square} if square else {}),
-                "pad_multiple": self.pad_multiple,
-                "normalize": self.normalize and asdict(self.normalize),
+                **self.preparation.described(self._resizing),
                 "levels": self.decoding.levels,
                 "bands": self.decoding.bands,
+                **self.roidb.unusual_settings(),
             }
         )
 
+    def passes(self, pool: Indices, size: int, order: Order, steps_per_epoch: int | None) -> Passes:
+        """Training's order, over the images `pool`."""
+        arguments = self.roidb, pool, size, order, steps_per_epoch, self.has_partners
+        return TilePasses(*arguments, self._tiles.counts(self.roidb.sizes)) if self._tiles else Passes(*arguments)
+
     def _resized(self, scene: Scene, draw: float, batch_seed: int) -> Scene:
-        if scene.is_sized:
-            if not self._may_fix_size:
-                steps = " or ".join(map(repr, self._transforms))
-                raise ValueError(
-                    f"{steps} fixes the size, so it must say how to evaluate: define `evaluation_resizing`."
-                )
-            return scene.zoomed()
-        if self._square:
-            return self._square(scene, Context(0, batch_seed=batch_seed))
-        width, height = scene.stretched_size
-        factor = scene.zoom
-        if self.scales:
-            factor *= self.scales[int(draw * len(self.scales))] / min(width, height)
-        if self.max_size:
-            factor = min(factor, self.max_size / max(width, height))
-        return scene.resize(*rounded_size(width * factor, height * factor))
+        if not scene.is_sized:
+            return self.preparation.resized(scene, draw, batch_seed)
+        if not self._may_fix_size:
+            steps = " or ".join(map(repr, self._transforms))
+            raise ValueError(f"{steps} fixes the size, so it must say how to evaluate: define `evaluation_resizing`.")
+        return scene.zoomed()
 
     def wanted(self, items: Sequence[Draw]) -> list[Wanted]:
         """Their files, and those of the images that they may take as partners."""
-        rows = [(row, age > 0) for item in items for age, row in enumerate((item.row, *item.earlier))]
-        return [self.roidb.image_file(row, self.decoding).wanted(is_partner) for row, is_partner in rows]
+        is_tiled = self._tiles is not None
+        rows = [(row, is_tiled or age > 0) for item in items for age, row in enumerate((item.row, *item.earlier))]
+        return [self.roidb.image_file(row, self.decoding).wanted(may_be_kept, is_tiled) for row, may_be_kept in rows]
+
+    def _unchanged(self, item: Draw, age: int = 0) -> Scene:
+        """Its own image or tile as the first step gets it; or the one that its slot held so many steps ago."""
+        row = item.earlier[age - 1] if age else item.row
+        if self._tiles is None:
+            reuse = self._partners.reuse(self.roidb.size(row), age) if self._partners else None
+            return self.roidb.scene(row, self.decoding, reuse, self._extras)
+        steps = PARTNER_STEPS - age if age else item.stay + PARTNER_STEPS * self.has_partners
+        scene = self.roidb.scene(row, self.decoding, Reuse(steps, 1, None), self._extras)
+        if item.tile is None:
+            return self._tiles.drawn(scene, seeds.derive(item.seed, _WINDOW, age), self._for_rois)
+        return self._tiles.numbered(scene, item.tile)
+
+    def _decode_ahead(self, item: Draw) -> None:
+        """Rather than wait while another worker decodes the image whose tiles both want, decode the next ones."""
+        own = self.roidb.image_file(item.row, self.decoding)
+        for row, stay in item.coming:
+            if not own.is_being_decoded():
+                return
+            file = self.roidb.image_file(row, self.decoding, Reuse(stay, 1, None))
+            if not (file.may_have_regions or file.is_being_decoded()):
+                with suppress(DataError):  # it is raised at its own step
+                    file.decode()
 
     def _augmented(self, item: Draw) -> Scene:
-        if self._partners:
-            scene, partners = self._partners.own_scene(item), self._partners.of(item)
-        else:
-            scene, partners = self.roidb.scene(item.row, self.decoding, None, self._extras), None
+        scene = self._unchanged(item)
+        partners = self._partners.of(item, self._unchanged) if self._partners else None
         context = Context(
             item.seed,
             item.epoch,
@@ -182,9 +177,7 @@ class Framing:
 
     def scene(self, item: Draw, with_proposals: bool = True) -> Scene:
         """An item's image as it will be in the batch."""
-        scene = (
-            self._augmented(item) if self._transforms else self.roidb.scene(item.row, self.decoding, None, self._extras)
-        )
+        scene = self._augmented(item) if self._transforms else self._unchanged(item)
         if self._transforms and not with_proposals and len(scene.proposals):  # tidying would work out their boxes
             scene = scene.replace(proposals=scene.proposals.select(()))
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
@@ -195,28 +188,17 @@ class Framing:
 
     def batch(self, items: Sequence[Draw], scenes: list[Scene], allocate: Allocate) -> DetectionBatch:
         """The fields that every detection batch has. This is where the images are decoded and painted."""
-        least = max([scene.least_canvas for scene in scenes])
-        height = round_up(max(least, *[scene.height for scene in scenes]), self.pad_multiple)
-        width = round_up(max(least, *[scene.width for scene in scenes]), self.pad_multiple)
-        canvas = Canvas(allocate, (len(scenes), 3, height, width), self.normalize)
-        tables = [(scene.objects, scene.objects.truth_count) for scene in scenes]
-        batch = DetectionBatch(
-            images=delivered(canvas),
-            indices=[item.row for item in items],
-            image_ids=[self.roidb.image_id(item.row) for item in items],
-            image_sizes=[(scene.height, scene.width) for scene in scenes],
-            original_sizes=[self.roidb.size(item.row)[::-1] for item in items],
-            flipped=[bool(scene.is_flipped) for scene in scenes],
-            gt_boxes=delivered([objects.boxes[:truths] for objects, truths in tables]),
-            gt_labels=delivered([objects.labels[:truths].copy() for objects, truths in tables]),
-            gt_masks=delivered([whole_masks(scene.objects) for scene in scenes]) if self._with_whole_masks else None,
-            provenance=Provenance([scene.origin for scene in scenes], self.normalize, self._skeletons),
-        )
+        rows, roidb = [item.row for item in items], self.roidb
+        origins = Origins(rows, [roidb.image_id(row) for row in rows], [roidb.size(row)[::-1] for row in rows])
+        if items[0].coming:
+            stages.charge("sample")
+            self._decode_ahead(items[0])
+            stages.charge("decode")
+        batch = detection_batch(scenes, origins, self.preparation, allocate, self._skeletons)
+        if self._with_whole_masks:
+            batch.gt_masks = delivered([whole_masks(scene.objects) for scene in scenes])
         if self._with_keypoints:
             batch.gt_keypoints = _of_truths([scene.objects.keypoints for scene in scenes], scenes)
         if self._with_rotated:
             batch.gt_rotated_boxes = _of_truths([scene.objects.rotated_boxes for scene in scenes], scenes)
-        stages.charge("sample")
-        for slot, scene in enumerate(scenes):
-            paint_layers(canvas, slot, scene.layers, scene.width, scene.height)
         return batch

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
 from ..core import seeds
-from ..core.arrays import Floats, Indices
+from ..core.arrays import Indices
+from ..core.description import Describes, Description, description_of
 from ..core.errors import DataError, ImageError, require, require_int, several
 from ..images.canvas import Allocate
 from ..images.levels import checked_bands, checked_levels
@@ -17,21 +18,16 @@ from ..roidb.db import RoiDB
 from ..roidb.stats import BoxStats
 from ..transforms.chain import Step
 from ..transforms.scene import Scene
-from ..transforms.squares import square_from
 from . import framing
-from .batch import delivered
+from .assembly import image_batch, proposal_batch
 from .batches import ImageBatch, ProposalBatch
 from .framing import Framing
-from .order import Order, Passes, Shuffled
+from .order import Order, Shuffled
+from .preparation import Preparation
 from .protocol import BATCH, ITEMS, BaseSampler, Draw
 from .targets import ImageTargets
-
-Description = dict[str, Any]  # plain JSON
-
-
-@runtime_checkable
-class Describes(Protocol):
-    def describe(self) -> Description: ...
+from .tile_order import TileGrid
+from .tiles import Tiles
 
 
 def _trainable(roidb: RoiDB, keep_empty: bool) -> Indices:
@@ -66,6 +62,8 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         augment: a step or a list of them, which come before the resize and flip. A step is a `Transform`, a
             function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
         targets: any of `InstanceMasks()`, `Keypoints()` and `RotatedBoxes()`.
+        tiles: `Tiles()` gives windows of each image at its full resolution. Those of `like` are repeated, unless
+            `scales` or `max_size` is given.
     """
 
     batch_size: int
@@ -87,9 +85,9 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         order: Order = Shuffled(),
         augment: Step | Sequence[Step] | None = None,
         targets: ImageTargets | Sequence[ImageTargets] | None = None,
+        tiles: Tiles | EllipsisType | None = ...,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
-        require(isinstance(like, Describes | Mapping | None), "like", like, "a sampler, or its describe()")
         for target in several(targets):
             require(
                 isinstance(target, ImageTargets), "targets", target, "InstanceMasks(), Keypoints() or RotatedBoxes()"
@@ -98,23 +96,13 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         require(
             train or is_in_order, "order and steps_per_epoch", (order, steps_per_epoch), "left out, unless train=True"
         )
-        model = like.describe() if isinstance(like, Describes) else dict(like or {})
-        square = square_from(model.get("square"), scales) if scales is not None and max_size is ... else None
-        if max_size is ... and scales is not None:  # asking for the images' own size asks for no cap either
-            max_size = model.get("max_size", ...)
-        if scales is ...:
-            scales = model.get("scales", framing.SCALES)
-            scales = max(scales) if isinstance(scales, Sequence) and not train else scales
+        model = description_of(like)
         self._framing = Framing(
             roidb,
-            scales=scales,
-            max_size=max_size,
+            Preparation.like(model, bool(train), scales, max_size, pad_multiple, normalize, tiles),
             flip=(framing.FLIP if train else 0) if flip is ... else flip,
-            pad_multiple=model.get("pad_multiple", framing.PAD_MULTIPLE) if pad_multiple is ... else pad_multiple,
-            normalize=model.get("normalize", framing.NORMALIZE) if normalize is ... else normalize,
             augment=augment,
             targets=targets,
-            square=square,
             decoding=roidb.decoding._replace(
                 levels=checked_levels(model.get("levels")) or roidb.levels,
                 bands=roidb.decoding.bands or checked_bands(model.get("bands")),
@@ -132,12 +120,14 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         self.not_on_threads = self._framing.not_on_threads
         self.images_an_item = self._framing.images_an_item
         self.box_stats = BoxStats.from_dict(model["box_stats"]) if "box_stats" in model else None
-        self._passes = None
+        self._passes = self._grid = None
         if train:
             pool = _trainable(roidb, bool(keep_empty))
-            self._passes = Passes(roidb, pool, self.batch_size, order, steps_per_epoch, self._framing.has_partners)
+            self._passes = self._framing.passes(pool, self.batch_size, order, steps_per_epoch)
         elif self._framing.has_partners:
             raise ValueError("augment mixes several images, which evaluation cannot score. Set train=True.")
+        elif own_tiles := self._framing.preparation.tiles:
+            self._grid = TileGrid(own_tiles.counts(roidb.sizes), self.batch_size)
         self._settle(
             ProposalSampler if isinstance(self, ProposalSampler) else ImageSampler,
             **self._framing.settings(),
@@ -153,12 +143,13 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         return self._framing.describe() | ({"box_stats": self.box_stats.to_dict()} if self.box_stats else {})
 
     def steps(self, epoch: int) -> int:
-        return self._passes.steps if self._passes else -(-len(self.roidb) // self.batch_size)
+        order = self._passes or self._grid
+        return order.steps if order else -(-len(self.roidb) // self.batch_size)
 
     def plan(self, seed: int, epoch: int, step: int) -> list[Draw]:
         seed = seeds.signed(seed)
-        if self._passes:
-            return self._passes.plan(seed, epoch, step)
+        if order := self._passes or self._grid:
+            return order.plan(seed, epoch, step)
         indices = range(len(self.roidb))[step * self.batch_size : (step + 1) * self.batch_size]
         batch_seed = seeds.derive(seed, BATCH, step)
         return [Draw(index, seeds.derive(seed, ITEMS, index), epoch, batch_seed=batch_seed) for index in indices]
@@ -172,20 +163,9 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
     def redraw_partner(self, item: Draw, attempt: int, error: ImageError) -> Draw | None:
         return self._passes.redraw_partner(item, attempt, error) if self._passes else None
 
-    def _image_labels(self, scenes: list[Scene]) -> Floats:
-        shown = np.zeros((len(scenes), len(self._category_ids)), np.float32)
-        for slot, scene in enumerate(scenes):
-            shown[slot, scene.objects.labels] = 1
-            shown[slot, scene.tags] = 1
-        return shown[:, 1:].copy()
-
     def _image_batch(self, items: Sequence[Draw], scenes: list[Scene], allocate: Allocate) -> ImageBatch:
-        return ImageBatch(
-            **vars(self._framing.batch(items, scenes, allocate)),
-            image_labels=delivered(self._image_labels(scenes)),
-            coco_image_ids=[self.roidb.coco_image_id(item.row) for item in items],
-            coco_category_ids=self._category_ids,
-        )
+        ids = [self.roidb.coco_image_id(item.row) for item in items]
+        return image_batch(self._framing.batch(items, scenes, allocate), scenes, ids, self._category_ids)
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ImageBatch:
         scenes = [self._framing.scene(item, with_proposals=False) for item in items]
@@ -201,15 +181,4 @@ class ProposalSampler(ImageSampler):
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ProposalBatch:
         scenes = [self._framing.scene(item) for item in items]
-        tables = [scene.proposals for scene in scenes]
-        counts = [len(table) for table in tables]
-        rois = np.empty((sum(counts), 5), np.float32)
-        rois[:, 0] = np.repeat(np.arange(len(tables)), counts)
-        np.concatenate([table.boxes for table in tables], out=rois[:, 1:])
-        return ProposalBatch(
-            **vars(self._image_batch(items, scenes, allocate)),
-            rois=delivered(rois),
-            scores=delivered(np.concatenate([table.scores for table in tables])),
-            proposal_index=delivered(np.concatenate([table.stored_rows for table in tables])),
-            roi_counts=counts,
-        )
+        return proposal_batch(self._image_batch(items, scenes, allocate), scenes)

@@ -115,10 +115,13 @@ class Passes:
         self._is_tall = heights > widths
         self._factors = order.factors(roidb[pool]) if isinstance(order, RepeatFactor) else None
         self._length = len(pool) if self._factors is None else round(self._factors.sum())
-        self._batches_a_pass = -(-self._length // size)
+        self._batches_a_pass = -(-self._items_a_pass() // size)
         self.steps = (
             self._batches_a_pass if steps_per_epoch is None else require_int("steps_per_epoch", steps_per_epoch)
         )
+
+    def _items_a_pass(self) -> int:
+        return self._length
 
     def _sequence(self, seed: int) -> Indices:
         """One pass's images, before they are grouped."""
@@ -143,10 +146,14 @@ class Passes:
         batches = np.concatenate(whole + last).reshape(-1, size)
         return batches[seeds.permutation(seeds.derive(seed, _BATCHES), len(batches))]
 
-    def _images_at(self, seed: int, position: int) -> list[int]:
-        """Steps before the first come from passes with negative numbers."""
+    def _pass_at(self, seed: int, position: int) -> tuple[Indices, int]:
+        """Its batches, and which is that step's. Steps before the first come from passes with negative numbers."""
         number, row = divmod(position, self._batches_a_pass)
-        return self._recent.get(seeds.derive(seed, ORDER, number), self._arrange)[row].tolist()
+        return self._recent.get(seeds.derive(seed, ORDER, number), self._arrange), row
+
+    def _images_at(self, seed: int, position: int) -> list[int]:
+        batches, row = self._pass_at(seed, position)
+        return batches[row].tolist()
 
     def plan(self, seed: int, epoch: int, step: int, head: int = 0) -> list[Draw]:
         position = epoch * self.steps + step

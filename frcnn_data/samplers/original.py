@@ -7,25 +7,25 @@ import numpy as np
 
 from ..core.arrays import Array, Labels
 from ..geometry import run_lengths
+from ..geometry.grid import Box
 from ..geometry.keypoints import Skeleton, flip_table, swapped
 from ..geometry.view import Rectangle, View
-from ..geometry.warp import IDENTITY, Warp
+from ..geometry.warp import Warp
 from ..images import masks
 
 
-def boxes_in_source(boxes: Any, warp: Warp, original_size: tuple[int, int]) -> Any:
-    """The bounds of `boxes` [N, 4 * groups] in a source of that height and width. A tensor stays on its device."""
-    height, width = original_size
+def boxes_in_source(boxes: Any, warp: Warp, window: Box) -> Any:
+    """The bounds of `boxes` [N, 4 * groups] in their source, clipped to `window`. A tensor stays on its device."""
     groups = boxes.reshape(len(boxes), boxes.shape[1] // 4, 4)
     result = groups * 1  # a copy, of a tensor or of an array
     # Each source coordinate is least at one corner and greatest at the opposite one, by the signs of its slopes.
-    for axis, (along_u, along_v), limit in (
-        (0, (warp.x_step, warp.x_skew), width),
-        (1, (warp.y_skew, warp.y_step), height),
+    for axis, (along_u, along_v), limits in (
+        (0, (warp.x_step, warp.x_skew), window[0::2]),
+        (1, (warp.y_skew, warp.y_step), window[1::2]),
     ):
         us = groups[..., [0, 2] if along_u >= 0 else [2, 0]]
         vs = groups[..., [1, 3] if along_v >= 0 else [3, 1]]
-        result[..., axis::2] = warp.source_point(us, vs)[axis].clip(0, limit)
+        result[..., axis::2] = warp.source_point(us, vs)[axis].clip(*limits)
     return result.reshape(boxes.shape)
 
 
@@ -42,12 +42,16 @@ def keypoints_in_source(
 
 
 def mask_in_source(
-    probabilities: Array, warp: Warp, size: tuple[int, int], original_size: tuple[int, int]
+    probabilities: Array, warp: Warp, size: tuple[int, int], original_size: tuple[int, int], window: Box
 ) -> dict[str, object]:
     """One predicted mask, [h, w] or [1, h, w] from 0 to 1, as COCO's RLE. Sizes are height and width."""
     (height, width), (original_height, original_width) = size, original_size
     plane = probabilities.reshape(probabilities.shape[-2:])[:height, :width]
     columns = np.array(255.0 * plane.T, np.uint8, order="C")
     back = View((width, height), warp.inverse(), Rectangle(0, 0, *columns.shape))
-    (bitmap,) = masks.Windows(back, IDENTITY, original_width, original_height).cut(columns)
-    return {"size": [original_height, original_width], "counts": run_lengths.encode(bitmap).decode()}
+    left, top, right, bottom = window
+    (bitmap,) = masks.Windows(back, Warp(left, top), right - left, bottom - top).cut(columns)
+    code = run_lengths.encode(bitmap)
+    if bitmap.shape != original_size:
+        code = run_lengths.moved(np.frombuffer(code, np.uint8), len(bitmap), left, top, original_size[::-1])
+    return {"size": [original_height, original_width], "counts": code.decode()}

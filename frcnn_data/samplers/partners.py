@@ -4,17 +4,14 @@ A rank keeps its slots whatever the world size, so it has only just decoded them
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 
 import numpy as np
 from msgspec.structs import replace
 
 from ..core import seeds
-from ..images.decode import Decoding
 from ..images.recent import PARTNER_STEPS, Reuse
-from ..roidb.db import RoiDB
-from ..roidb.record import Extras
 from ..transforms.chain import evaluation_resizing
 from ..transforms.protocol import Resizing, Transform
 from ..transforms.scene import Scene
@@ -25,14 +22,9 @@ _MOST_SIDE = 2048  # of the pictures that room is made for
 
 
 class Partners:
-    """Makes the scenes of a sampler whose `steps` mix images, and which evaluates by `resizing`."""
+    """The partners of a sampler whose `steps` mix images, and which evaluates by `resizing`."""
 
-    def __init__(
-        self, roidb: RoiDB, decoding: Decoding, resizing: Resizing, steps: Sequence[Transform], extras: Extras
-    ) -> None:
-        self._extras = extras
-        self._roidb = roidb
-        self._decoding = decoding
+    def __init__(self, resizing: Resizing, steps: Sequence[Transform]) -> None:
         self._zoom = math.prod(max(step.largest_zoom(), 1) for step in steps)
         # A mosaic says how large its tiles are, also if it has ended before evaluation takes its size.
         resizing = evaluation_resizing([step for step in steps if step.needs_partners]) or resizing
@@ -41,20 +33,16 @@ class Partners:
         side = min(self._longer, 2 * self._shorter) * self._zoom
         self._room = 3 * int(min(side, _MOST_SIDE)) ** 2
 
-    def _scene(self, row: int, age: int) -> Scene:
-        size = self._roidb.size(row)
+    def reuse(self, size: tuple[int, int], age: int) -> Reuse:
+        """For an image of that size, which its slot held so many steps ago."""
         factor = min(self._shorter / min(size), self._longer / max(size))
-        reuse = Reuse(PARTNER_STEPS - age, 1 / (factor * self._zoom), self._room)
-        return self._roidb.scene(row, self._decoding, reuse, self._extras)
+        return Reuse(PARTNER_STEPS - age, 1 / (factor * self._zoom), self._room)
 
-    def own_scene(self, item: Draw) -> Scene:
-        return self._scene(item.row, 0)
-
-    def of(self, item: Draw) -> Iterator[Scene]:
-        """Without end, in a seeded order. None comes twice until all have come."""
+    def of(self, item: Draw, scene_at: Callable[[Draw, int], Scene]) -> Iterator[Scene]:
+        """Without end, in a seeded order. None comes twice until all have come. `scene_at` takes an age."""
         draws = seeds.uniforms(seeds.derive(item.seed, _DEAL, 0), len(item.earlier)).tolist()
         for _, age in cycle(sorted(zip(draws, range(1, len(draws) + 1), strict=True))):
-            scene = self._scene(item.earlier[age - 1], age)
+            scene = scene_at(item, age)
             if len(proposals := scene.proposals):  # a batch's `proposal_index` is about the item's own image
                 scene = replace(scene, proposals=replace(proposals, stored_rows=np.full(len(proposals), -1)))
             yield scene

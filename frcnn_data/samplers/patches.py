@@ -22,6 +22,7 @@ from ..roidb.record import NO_EXTRAS
 from ..transforms.scene import Scene
 from . import framing
 from .batch import Batch, Tensor, delivered
+from .preparation import NORMALIZE
 from .protocol import HEAD, ITEMS, BaseSampler, Draw, Draws
 
 MARGIN = 16  # pixels of context around the part that the mask covers
@@ -104,7 +105,7 @@ class PatchSampler(BaseSampler[Draw, PatchBatch]):
         input_size: int = 160,
         mask_size: int = 112,
         flip: float = framing.FLIP,
-        normalize: Normalization = framing.NORMALIZE,
+        normalize: Normalization = NORMALIZE,
         train: bool = True,
     ) -> None:
         require(isinstance(roidb, RoiDB) and roidb.has_masks, "roidb", roidb, "built with masks=True")

@@ -24,7 +24,7 @@ ORDER, ITEMS, HEAD, BATCH = range(4)  # streams of a loader's seed
 
 
 _SHOWN = {"images", "images_per_batch", "batch_size", "epoch_size", "rois_per_image", "scales", "max_size", "train"}
-_SHOWN |= {"augment", "pick", "targets"}
+_SHOWN |= {"augment", "pick", "targets", "tiles"}
 
 
 def _short(value: Json) -> str:
@@ -172,6 +172,9 @@ class Draw(NamedTuple):
     delivered: int = 0
     batch_seed: int = 0
     earlier: tuple[int, ...] = ()  # the rows that its slot held in the last steps, latest first, if it needs partners
+    tile: int | None = None  # its number in the image's grid; None draws one, if there are tiles
+    stay: int = 0  # for how many more steps tiles of its image come
+    coming: tuple[tuple[int, int], ...] = ()  # the row and the stay of each of the next few images in the grid
 
     def retry_seed(self, attempt: int) -> int:
         """The seed of the item that replaces this one, if it is unreadable."""

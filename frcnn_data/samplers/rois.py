@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core import seeds, stages
 from ..core.arrays import Floats, Indices, Labels
+from ..core.description import Description
 from ..core.errors import DataError, ImageError, require, require_int, several
 from ..core.report import log
 from ..core.watch import digest_of
@@ -19,15 +20,16 @@ from ..roidb.db import RoiDB
 from ..roidb.stats import BoxStats
 from ..transforms.chain import Step
 from ..transforms.scene import Scene
-from . import framing
+from . import framing, preparation
 from .batch import delivered
 from .batches import RoiBatch
 from .framing import PICK, Framing
-from .images import Description
-from .order import Order, Passes, Shuffled
+from .order import Order, Shuffled
 from .pick import Pick, Picked, Picker
+from .preparation import Preparation
 from .protocol import HEAD, BaseSampler, Draw
 from .targets import KeypointTargets, MaskTargets, Targets
+from .tiles import Tiles
 
 BoxStatsSetting = Literal["shared", "per_class"] | tuple[float, float, float, float] | BoxStats
 
@@ -84,6 +86,7 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
             function of `(sample, rng)`, or a torchvision v2 or albumentations pipeline.
         pick: any of `IntegralHeads()`, `JitteredBoxes()`, `IouBalanced()` and `InstanceBalanced()`.
         targets: any of `MaskTargets()`, `KeypointTargets()`, `InstanceMasks()`, `Keypoints()` and `RotatedBoxes()`.
+        tiles: `Tiles()` trains on windows at full resolution, in place of `scales` and `max_size`.
 
     Attributes:
         box_stats: the `BoxStats` in use, which decode the network's outputs.
@@ -100,11 +103,11 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         fg_fraction: float = 0.25,
         fg_iou: float = 0.5,
         bg_iou: tuple[float, float] = (0.1, 0.5),
-        scales: int | Sequence[int] | None = framing.SCALES,
+        scales: int | Sequence[int] | None = preparation.SCALES,
         max_size: int | EllipsisType | None = ...,
         flip: float = framing.FLIP,
-        pad_multiple: int = framing.PAD_MULTIPLE,
-        normalize: Normalization = framing.NORMALIZE,
+        pad_multiple: int = preparation.PAD_MULTIPLE,
+        normalize: Normalization = preparation.NORMALIZE,
         box_stats: BoxStatsSetting = "shared",
         keep_empty: bool = False,
         steps_per_epoch: int | None = None,
@@ -112,16 +115,15 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         augment: Step | Sequence[Step] | None = None,
         pick: Pick | Sequence[Pick] | None = None,
         targets: Targets | Sequence[Targets] | None = None,
+        tiles: Tiles | None = None,
     ) -> None:
         self._framing = Framing(
             roidb,
-            scales=scales,
-            max_size=max_size,
+            Preparation.of(scales, max_size, pad_multiple, normalize, tiles),
             flip=flip,
-            pad_multiple=pad_multiple,
-            normalize=normalize,
             augment=augment,
             targets=targets,
+            for_rois=True,
         )
         self._picker = Picker(rois_per_image, fg_fraction, fg_iou, bg_iou, several(pick))
         self._masks = next((target for target in self._framing.targets if isinstance(target, MaskTargets)), None)
@@ -137,7 +139,7 @@ class RoiSampler(BaseSampler[Draw, RoiBatch]):
         if not (self._picker.jitter or roidb.proposal_counts.any()):
             log.warning("The roidb has no proposals, so no ROI is background. Give it some, or pick=JitteredBoxes().")
         trainable = np.flatnonzero(roidb.object_counts + bool(keep_empty))
-        self._passes = Passes(roidb, trainable, self.batch_size, order, steps_per_epoch, self._framing.has_partners)
+        self._passes = self._framing.passes(trainable, self.batch_size, order, steps_per_epoch)
         self.box_stats = _box_stats(box_stats, roidb, fg_iou, flip)
         self._mean, self._std = self.box_stats.tables
         self._label_count = len(roidb.class_names)

@@ -5,6 +5,7 @@ import os
 import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -23,6 +24,7 @@ from ..core.work import progress, thread_map
 from . import members
 from .members import Member
 from .remote import Web
+from .seekable import Seekable
 from .shards import unpack_shard
 from .source import Source, Status
 
@@ -56,38 +58,11 @@ class Extent(NamedTuple):
     crc: int
 
 
-class _PartReader(io.RawIOBase):
-    """A file of a source, for libraries that seek and read."""
-
-    def __init__(self, source: Source, part: Part) -> None:
-        self._source = source
-        self._part = part
-        self._at = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        at = offset + (0, self._at, self._part.status.size)[whence]
-        if at < 0:
-            raise OSError("it is too short")
-        self._at = at
-        return at
-
-    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        wanted = range(self._at, min(self._at + len(buffer), self._part.status.size))
-        if not wanted:
-            return 0
-        try:
-            data = self._source.read(self._part.path, part=wanted).data
-        except OSError as error:
-            raise DataError(unreadable(self._part.path, error)) from None
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+def _read_part(source: Source, path: str, wanted: range) -> bytes:
+    try:
+        return source.read(path, part=wanted).data
+    except OSError as error:
+        raise DataError(unreadable(path, error)) from None
 
 
 def _hash(name: str) -> int:
@@ -108,7 +83,8 @@ def _downloaded(web: Web, part: Part, copy: Path) -> BinaryIO:
 def _opened(source: Source, part: Part, download: Path) -> BinaryIO:
     if isinstance(source, Web) and not source.sends_parts(part.path):
         return _downloaded(source, part, download)
-    return io.BufferedReader(_PartReader(source, part), _REMOTE_BUFFER if is_url(part.path) else _LOCAL_BUFFER)  # type: ignore[return-value]
+    file = Seekable(partial(_read_part, source, part.path), part.status.size)
+    return io.BufferedReader(file, _REMOTE_BUFFER if is_url(part.path) else _LOCAL_BUFFER)  # type: ignore[return-value]
 
 
 def _members_of(source: Source, part: Part, shard: str, copy: Path) -> list[Member]:

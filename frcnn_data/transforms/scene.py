@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 
 from ..core.arrays import Flags, Labels, Pixels
 from ..core.errors import require, require_number
+from ..geometry.grid import Box
 from ..geometry.instances import Objects, Proposals
 from ..geometry.view import Rectangle, View
 from ..geometry.warp import Number, Warp, mirror
 from ..images.adjust import Adjustment
 from ..images.image import Decoded, Image, ImageFile
 from ..images.layer import Blend, Colour, Layer, Recolour
+from ..images.region import Region
 from ..images.render import render
 
 Fill = int | Sequence[int]  # a grey level, or red, green and blue
-_LEAST_SIDE = 1.0  # of what a crop leaves of a box
+LEAST_SIDE = 1.0  # of what a crop leaves of a box
 _NO_OBJECTS = Objects.of((), (), 1, 1)
 _NO_PROPOSALS = Proposals.of((), 1, 1)
 _NO_TAGS = np.empty(0, np.int64)
@@ -90,6 +92,7 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
     padding: Colour | None = (0, 0, 0)
     is_cut: bool = False  # whether a box may have left the picture
     is_flipped: Number = False  # whether left and right are swapped
+    tile: Box | None = None  # the window of its image that it began as
 
     @classmethod
     def of(cls, image: Image) -> Self:
@@ -269,14 +272,19 @@ class Scene(msgspec.Struct, frozen=True, kw_only=True):
         """Without the boxes that crops left under a pixel wide, and with crowds and ignored objects last."""
         objects, proposals = self.objects, self.proposals
         if self.is_cut:
-            objects, proposals = objects.visible(_LEAST_SIDE), proposals.visible(_LEAST_SIDE)
+            objects, proposals = objects.visible(LEAST_SIDE), proposals.visible(LEAST_SIDE)
         return self.replace(objects=objects.truths_first(), proposals=proposals, is_cut=False)
 
     @property
     def origin(self) -> Warp | None:
         """The warp from the scene back to its image file. None if it shows other pixels, or several images."""
         images = [layer for layer in self.layers if not layer.is_flat]
-        return images[0].view.warp if len(images) == 1 and isinstance(images[0].content, ImageFile) else None
+        if len(images) != 1:
+            return None
+        content, warp = images[0].content, images[0].view.warp
+        if isinstance(content, Region):
+            return Warp(content.box[0] + 0.0, content.box[1] + 0.0).then(warp)
+        return warp if isinstance(content, ImageFile) else None
 
     def render(self) -> Pixels:
         """Decode and paint it now, as uint8 [H, W, C]. A step that does so costs a second resampling."""

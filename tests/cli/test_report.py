@@ -62,8 +62,10 @@ def test_counts_charts_galleries_and_recall(report, sources, roidb):
     assert hints == ["train, 3: 4", "val, 3: 3"]
     for name, colour in zip(roidb.class_names[1:], COLOURS.values()):
         gallery = page.locator(page.get_by_role("link", name=name, exact=True).get_attribute("href"))
-        crops = [pixels(image) for image in gallery.locator("img").all()]
-        assert [crop[len(crop) // 2, crop.shape[1] // 2].argmax() for crop in crops] == [np.argmax(colour)] * 7
+        crops = np.array([pixels(image) for image in gallery.locator("img").all()])
+        shares = (crops > 127).mean(axis=(1, 2))  # a neighbour may show too
+        assert len(crops) == 7 and shares[:, np.argmax(colour)].min() > 0.2
+        assert shares.sum(axis=0).argmax() == np.argmax(colour)
     expected = fd.measure_recall(roidb.split(0.7)[0])
     assert cells(page, "proposal")[0][:2] == ["train, 10 proposals", f"{expected.recall[0][0]:.3f}"]
 

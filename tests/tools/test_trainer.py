@@ -1,8 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import ROOT, run_python, torchrun
+
+from frcnn_data.images.drawing import colour_of_label
 
 
 @pytest.fixture
@@ -13,16 +17,25 @@ def command(sources, tmp_path):
     return ROOT / "tools/train_fast_rcnn.py", tmp_path / "tiny.yaml", "--weights=none"
 
 
-def test_it_overfits_a_few_images(command, tmp_path):
-    run_python(*command, "--epochs=80", "--out", tmp_path / "run")
+def test_it_overfits_a_few_images_and_then_draws_on_one(command, sources, tmp_path):
+    run_python(*command, "--epochs=80", "--evaluate-every=40", "--out", tmp_path / "run")
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert metrics["regressed"]["AP50"] > 0.9 and metrics["regressed"]["AP"] > metrics["unregressed"]["AP"]
+    photo = sources["images"] / "1.png"
+    said = run_python(command[0], "--out", tmp_path / "run", "--detect", photo)
+    drawn = np.asarray(Image.open(tmp_path / "run/detections/0_1.png"))
+    assert "0_1.png" in said and drawn.shape == np.asarray(Image.open(photo)).shape
+    assert all((drawn == colour_of_label(label)).all(axis=2).sum() > 40 for label in (1, 2, 3))
 
 
 @pytest.mark.parametrize("launch", [run_python, torchrun])
 def test_a_stopped_and_resumed_run_ends_with_the_same_weights(command, tmp_path, launch):
-    for folder, *extra in (("whole",), ("parts", "--stop-after=3"), ("parts", "loader.workers=0")):
+    said = [
         launch(*command, "sampler.pick=IntegralHeads", "--epochs=3", "--out", tmp_path / folder, *extra)
+        for folder, *extra in (("whole",), ("parts", "--stop-after=3"), ("parts", "loader.workers=0"))
+    ]
+    assert [text.count("; unregressed AP") for text in said] == [3, 1, 2]
+    assert said[1].count("Stopped at step 3 of 6") == said[2].count("at step 3 of 6") == 1
     whole, parts = (torch.load(tmp_path / folder / "checkpoint.pt") for folder in ("whole", "parts"))
     assert whole["step"] == parts["step"] == 6
     torch.testing.assert_close(parts["model"], whole["model"], atol=0, rtol=0)
@@ -44,7 +57,8 @@ def test_the_gpu_benchmark_runs_on_the_cpu():
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_it_overfits_on_a_gpu_under_torchrun_with_a_restart(command, tmp_path, dtype):
-    words = "loader.device=cuda", f"loader.dtype={dtype}", "--epochs=80", "--out", tmp_path / "run"
+    words = "loader.device=cuda", f"loader.dtype={dtype}", "--epochs=80", "--evaluate-every=80"
+    words += "--out", tmp_path / "run"
     torchrun(*command, *words, "--stop-after=51", ranks=1)
     torchrun(*command, *words, ranks=1)
     assert json.loads((tmp_path / "run/metrics.json").read_text())["regressed"]["AP50"] > 0.9

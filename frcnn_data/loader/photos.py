@@ -1,0 +1,169 @@
+"""`make_batch` and `make_batches`: the loader's batches, for pictures that are in no roidb."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..annotations.table import ImageId
+from ..core.description import Describes, description_of
+from ..core.errors import require, require_choice, require_int
+from ..core.files import stem
+from ..geometry.instances import Proposals
+from ..images.given import Given, decoding_like, image_of
+from ..images.image import Decoded, Image, ImageFile
+from ..proposals.generate import Method
+from ..proposals.methods import METHODS, method_named
+from ..proposals.table import convert
+from ..roidb.columns import TOP_N
+from ..roidb.scoredb import Ranking, best_of
+from ..samplers import assembly
+from ..samplers.batches import ImageBatch
+from ..samplers.preparation import Preparation
+from ..sources.sources import Sources
+from ..transforms.scene import Scene
+from ..transforms.window import window_of
+from .loader import Device, Dtype
+
+if TYPE_CHECKING:
+    import torch
+
+    from .device import Delivery
+
+GivenProposals = ArrayLike | tuple[ArrayLike, ArrayLike]  # boxes [N, 4] or [N, 5]; or boxes and scores
+
+
+class _Item(NamedTuple):
+    scene: Scene
+    place: int  # of its image among those given
+    image_id: ImageId
+    original_size: tuple[int, int]
+
+
+@lru_cache(4)
+def _delivery(device: "torch.device", dtype: "torch.dtype") -> "Delivery":
+    """Kept between calls for its recycled memory, as fresh pages would double the time."""
+    from .device import delivery_to
+
+    return delivery_to(device, dtype, channels_last=False, workers=0)
+
+
+class _Maker:
+    def __init__(self, like: Describes | Mapping[str, Any], proposals: object, device: Device, dtype: Dtype) -> None:
+        from .device import checked_device, checked_dtype, numbered
+
+        self._model = model = description_of(like)
+        require({"scales", "normalize"} <= set(model), "like", like, "a detection sampler, or its describe()")
+        self._preparation = Preparation.like(model)
+        self._decoding = decoding_like(model)
+        self._delivery = _delivery(numbered(checked_device(device)), checked_dtype(dtype))
+        self._sources = Sources()
+        if isinstance(proposals, str):
+            require_choice("proposals", proposals, METHODS)
+            proposals = method_named(proposals)
+        self._method: Method | None = proposals if callable(proposals) else None
+        self._has_proposals = proposals is not None
+
+    def _proposals(self, image: Image, given: object, key: str) -> Proposals:
+        found = self._method(image.decode().pixels.copy()) if self._method else given
+        try:
+            match found:
+                case (boxes, scores) if self._method or isinstance(found, tuple):  # else a list of two boxes
+                    entry = convert(boxes, scores)
+                case _:
+                    entry = convert(found, None)
+        except ValueError as error:
+            raise ValueError(f"The proposals for {key} are unusable: {error}.") from None
+        top_n = self._model.get("top_n", TOP_N) if self._method else None
+        best = best_of(entry, image.size, Ranking(top_n, float(self._model.get("min_proposal_area", 0))))
+        return Proposals.of(best.boxes, *image.size, best.scores, np.arange(len(best.boxes)))
+
+    def items(self, given: Given, place: int, image_id: ImageId | None, proposals: object) -> Iterator[_Item]:
+        tiles, key = self._preparation.tiles, f"images[{place}]"
+        image = image_of(given, key, self._decoding, self._sources)
+        if tiles and not (isinstance(image, ImageFile) and image.tiled_tiff()):
+            image = Decoded(image.decode().pixels)  # once for all its tiles
+        scene, (width, height) = Scene.of(image), image.size
+        if self._has_proposals:
+            scene = scene.replace(proposals=self._proposals(image, proposals, key))
+        if image_id is None:
+            image_id = stem(os.fspath(given)) if isinstance(given, str | os.PathLike) else place
+        whole = window_of(scene, (0, 0, width, height)).replace(tile=None)
+        for part in tiles.all_of(scene) if tiles else [whole]:
+            yield _Item(self._preparation.resized(part), place, image_id, (height, width))
+
+    def batch(self, items: Sequence[_Item]) -> ImageBatch:
+        scenes, places, ids, sizes = map(list, zip(*items, strict=True))
+        allocate = self._delivery.allocator()
+        base = assembly.detection_batch(scenes, assembly.Origins(places, ids, sizes), self._preparation, allocate)
+        batch = assembly.image_batch(base, scenes, list(ids), list(self._model.get("category_ids", [None])))
+        batch = assembly.proposal_batch(batch, scenes) if self._has_proposals else batch
+        return cast(ImageBatch, self._delivery.receive(self._delivery.send(batch, allocate)))
+
+
+def _for_each(values: object, key: str, count: int, is_single: bool) -> list[Any]:
+    if values is None or is_single:
+        return [values] * count
+    fits = isinstance(values, Iterable) and not isinstance(values, str) and len(values := list(values)) == count
+    require(fits, key, values, f"a list with an entry for each of the {count} images")
+    return cast(list[Any], values)
+
+
+def make_batches(
+    images: Given | Iterable[Given],
+    like: Describes | Mapping[str, Any],
+    proposals: str | Method | GivenProposals | Sequence[GivenProposals] | None = None,
+    *,
+    images_per_batch: int | None = 2,
+    image_ids: ImageId | Sequence[ImageId] | None = None,
+    device: Device = "cpu",
+    dtype: Dtype = "float32",
+) -> Iterator[ImageBatch]:
+    """As `make_batch`, which describes the rest, with so many images or tiles in each batch. None puts all in one."""
+    maker = _Maker(like, proposals, device, dtype)
+    size = None if images_per_batch is None else require_int("images_per_batch", images_per_batch)
+    is_single = not isinstance(images, Iterable) or isinstance(images, str | bytes | bytearray | memoryview)
+    is_single = is_single or getattr(images, "ndim", 4) < 4
+    listed = cast(list[Given], [images] if is_single else list(cast(Iterable[Given], images)))
+    ids = _for_each(image_ids, "image_ids", len(listed), is_single and not isinstance(image_ids, list))
+    is_method = isinstance(proposals, str) or callable(proposals)
+    boxes = _for_each(proposals, "proposals", len(listed), is_single or is_method)
+    items = (item for place, given in enumerate(listed) for item in maker.items(given, place, ids[place], boxes[place]))
+    return map(maker.batch, iter(lambda: list(islice(items, size)), []))
+
+
+def make_batch(
+    images: Given | Iterable[Given],
+    like: Describes | Mapping[str, Any],
+    proposals: str | Method | GivenProposals | Sequence[GivenProposals] | None = None,
+    *,
+    image_ids: ImageId | Sequence[ImageId] | None = None,
+    device: Device = "cpu",
+    dtype: Dtype = "float32",
+) -> ImageBatch:
+    """The batch that a validation loader would give for these pictures: for a file, the same bytes.
+
+    With `proposals` it is a `ProposalBatch`. If `like` has tiles, it holds all of them; `make_batches` gives a few
+    at a time.
+
+    Args:
+        images: one, or a list. Each is a path or URL, a file's bytes, a Pillow image, or an RGB uint8 array or tensor
+            [H, W, 3] or [3, H, W].
+        like: the training sampler, or its saved `describe()`.
+        proposals: a method's name, such as "selective_search", or a function as `generate_proposals` takes, of whose
+            boxes the training set's `top_n` are kept. Or, for each image, boxes [N, 4] in its own pixels, or a tuple
+            of those and their scores. They are clipped and sorted as a store's are.
+        image_ids: for `coco_results`. By default a file has its name without the suffix, and the others their place.
+        device: where the tensors are delivered.
+        dtype: of normalised images.
+    """
+    batches = make_batches(
+        images, like, proposals, images_per_batch=None, image_ids=image_ids, device=device, dtype=dtype
+    )
+    batch = next(batches, None)
+    require(batch is not None, "images", images, "at least one image")
+    return cast(ImageBatch, batch)
