@@ -7,12 +7,15 @@ from PIL import Image
 from support import ROOT, blank, run_python
 
 import frcnn_data as fd
+from frcnn_data.images.drawing import colour_of_label
 
 
 def test_the_demo(cli, tmp_path):
     assert "Nothing would stop training" in cli("demo", out=tmp_path)
     colours = {colour for _, colour in Image.open(tmp_path / "batch_0.png").getcolors(1 << 24)}
-    assert {(255, 225, 0), (0, 230, 90), (70, 150, 255), (255, 0, 200)} <= colours
+    assert {(255, 255, 255), (110, 140, 190), (255, 0, 200)} <= colours and colours & set(
+        map(colour_of_label, (1, 2, 3))
+    )
     again = fd.build_roidb(
         tmp_path / "train.json", tmp_path / "train", tmp_path / "train_proposals.pkl", out=tmp_path / "again"
     )
@@ -89,6 +92,25 @@ def test_show_draws_any_sampler(cli, sources, class_folders, tmp_path, kind):
     cli("show", f"sampler.type={kind}", *words, **flags, to=tmp_path, batches=2)
     first, second = (np.asarray(Image.open(tmp_path / f"batch_{number}.png")) for number in range(2))
     assert first.std() > 20 and not np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("choice", [("--ids", "2"), ("--classes", "2"), ("--ids", "2", "--val")])
+def test_show_picks_images_and_leaves_rois_out(cli, tmp_path, choice):
+    write_flat_images(tmp_path, 4)
+    dataset = fd.open_roidb(tmp_path / "store").to_coco().dataset
+    data = {"annotations": str(write(tmp_path / "a.json", json.dumps(dataset))), "images": "images"}
+    sampler = {"pick": "JitteredBoxes", "scales": 200}
+    config = write(tmp_path / "a.yaml", json.dumps({"train": data, "val": data, "sampler": sampler}))
+
+    def colours(*words):
+        cli("show", config, *choice, *words, to=tmp_path / "shown", batches=1)
+        counted = Image.open(tmp_path / "shown/batch_0.png").getcolors(1 << 24)
+        return {colour for count, colour in counted if count > 300}
+
+    plain = colours("--no-rois")
+    assert {(10 + 4 * id,) * 3 for id in range(4)} & plain == {(18, 18, 18)} and colour_of_label(3) in plain
+    assert (110, 140, 190) not in plain and ((110, 140, 190) in colours() or "--val" in choice)
+    assert "which no image" in cli("show", config, "--ids", "9", to=tmp_path / "shown", status=1)
 
 
 def test_commands_see_a_config_as_training_does(cli, sources, tmp_path):

@@ -77,7 +77,7 @@ def test_keypoints_and_rotated_boxes_follow(faces):
             for channel, (x, y, visibility) in zip(order, points.tolist()):
                 assert not visibility or batch.images[slot, channel, min(int(y), 109), min(int(x), 109)] == 255
                 labelled += bool(visibility)
-            if turned[2:4].prod() > 900:
+            if turned[2:4].prod() > 900 and 0 < turned[:2].min() <= turned[:2].max() < 109:
                 assert batch.images[slot, :, int(turned[1]), int(turned[0])].any()
     assert labelled > 200
 
