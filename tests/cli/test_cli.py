@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, blank, run_python
+from support import ROOT, blank, run_python, write, write_flat_images
 
 import frcnn_data as fd
 from frcnn_data.images.drawing import colour_of_label
