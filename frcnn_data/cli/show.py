@@ -2,7 +2,7 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..adapters.pixels import to_uint8
 from ..adapters.targets import padded_masks
+from ..annotations.classes import class_name
 from ..config.loaders import create_data, create_samplers
 from ..config.settings import AnySampler, Dataset, Settings
-from ..core.errors import printable, require, require_int
+from ..core.errors import DataError, printable, require, require_int
 from ..core.files import refuse_to_replace
 from ..core.nested import is_tensor
 from ..images.drawing import draw
@@ -22,6 +23,7 @@ from ..images.layer import Colour
 from ..images.normalize import Normalize
 from ..indexed.base import IndexedData
 from ..indexed.files import ImageList
+from ..loader.loader import Loader
 from ..roidb.db import RoiDB
 from ..samplers.batch import Tensor
 from ..samplers.batches import DetectionBatch, RoiBatch, WithRois
@@ -29,7 +31,6 @@ from ..samplers.images import ImageSampler
 from ..samplers.items import ItemBatch, ItemSampler
 from ..samplers.patches import MARGIN, PatchBatch, PatchSampler
 from ..samplers.rois import RoiSampler
-from .bench import endless
 from .common import as_roidb, chosen, inputs_of, say, settings_of
 
 _FOREGROUND = (255, 255, 255)
@@ -82,8 +83,16 @@ def _draw_rois(picture: Image.Image, batch: WithRois, slot: int) -> None:
     _outline(picture, foreground, _FOREGROUND, 1)
 
 
-def _detection_tiles(batch: DetectionBatch, roidb: RoiDB, with_rois: bool) -> Iterator[Tile]:
+def _shows(batch: DetectionBatch, slot: int, roidb: RoiDB, classes: Sequence[str]) -> bool:
+    """An image that has one of `classes` may lack it in most of its tiles."""
+    shown = {roidb.class_names[label] for label in batch.gt_labels[slot].tolist()}
+    return not (classes and batch.tiles) or not shown.isdisjoint(map(class_name, classes))
+
+
+def _detection_tiles(batch: DetectionBatch, roidb: RoiDB, with_rois: bool, classes: Sequence[str]) -> Iterator[Tile]:
     for slot, picture in enumerate(_pictures(batch.images, batch.normalize)):
+        if not _shows(batch, slot, roidb, classes):
+            continue
         if with_rois and isinstance(batch, WithRois):
             _draw_rois(picture, batch, slot)
         drawn = draw(
@@ -139,7 +148,7 @@ def _sheet(tiles: list[Tile], key: dict[str, Colour]) -> Image.Image:
     return sheet
 
 
-def picture_of(batch: Any, sampler: object, with_rois: bool = True) -> Image.Image:
+def picture_of(batch: Any, sampler: object, with_rois: bool = True, classes: Sequence[str] = ()) -> Image.Image:
     """One sheet, with a captioned tile for each image. Padding shows in the mean colour, as the network sees it."""
     if isinstance(sampler, ItemSampler):
         return _sheet(list(_item_tiles(batch, sampler.data)), {})
@@ -147,7 +156,7 @@ def picture_of(batch: Any, sampler: object, with_rois: bool = True) -> Image.Ima
         return _sheet(list(_patch_tiles(batch, sampler)), _KEY)
     assert isinstance(sampler, RoiSampler | ImageSampler)
     key = _KEY if with_rois and isinstance(batch, WithRois) else {}
-    return _sheet(list(_detection_tiles(batch, sampler.roidb, with_rois)), key)
+    return _sheet(list(_detection_tiles(batch, sampler.roidb, with_rois, classes)), key)
 
 
 def _sampler(settings: Settings, data: dict[str, Dataset], arguments: Namespace) -> AnySampler:
@@ -161,9 +170,21 @@ def _sampler(settings: Settings, data: dict[str, Dataset], arguments: Namespace)
         return create_samplers(settings, data | {"val": selected})["val"]
     call = settings.samplers["train"]
     call = call if settings.sampler_type is PatchSampler else call.but(keep_empty=True)
-    return create_samplers(replace(settings, samplers=settings.samplers | {"train": call}), {"train": selected})[
-        "train"
-    ]
+    settings = replace(settings, samplers=settings.samplers | {"train": call})
+    return create_samplers(settings, {"train": selected})["train"]
+
+
+def _batches(loader: Loader[Any], classes: Sequence[str]) -> Iterator[Any]:
+    """Without end, unless a whole epoch has nothing to show."""
+    is_fruitful = True
+    while is_fruitful:
+        is_fruitful = False
+        for batch in loader:
+            slots = range(len(batch.indices)) if isinstance(batch, DetectionBatch) else ()
+            if not slots or any(_shows(batch, slot, loader.sampler.roidb, classes) for slot in slots[:_MOST_TILES]):
+                is_fruitful = True
+                yield batch.to("cpu")
+    raise DataError("No batch of a whole epoch has anything to show.")
 
 
 def run(arguments: Namespace) -> None:
@@ -175,6 +196,7 @@ def run(arguments: Namespace) -> None:
             refuse_to_replace(path, inputs_of(settings, data.values()))
         folder.mkdir(parents=True, exist_ok=True)
         with settings.loader(_sampler(settings, data, arguments)) as loader:
-            for path, batch in zip(paths, endless(loader), strict=False):
-                picture_of(batch.to("cpu"), loader.sampler, not arguments.no_rois).save(path, compress_level=1)
+            classes = arguments.classes or ()
+            for path, batch in zip(paths, _batches(loader, classes), strict=False):
+                picture_of(batch, loader.sampler, not arguments.no_rois, classes).save(path, compress_level=1)
                 say(f"Saved {path}")

@@ -67,7 +67,8 @@ def _expected(hint: Any) -> list[str]:
         elif origin is collections.abc.Mapping:
             words.append("a map")
         elif _is_object(option):
-            words.append(f"{{type: {option.__name__}}}")
+            fields = dataclasses.fields(option) if sum(map(_is_object, options)) == 1 else ()
+            words.append(f"{{{fields[0].name}: ...}}" if fields else f"{{type: {option.__name__}}}")
         elif option in _PLAIN:
             words.append("a path" if option is str and any(map(_is_path, options)) else _PLAIN[option])
     return list(dict.fromkeys(words))

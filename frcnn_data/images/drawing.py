@@ -157,6 +157,7 @@ def draw(
     corners = np.sort(corners, axis=1).reshape(-1, 4)
     count = len(corners)
     classes = _rows(labels, "labels", count, ())
+    require(classes is None or classes.dtype.kind in "iuf", "labels", labels, "numbers, which class_names then name")
     classes = None if classes is None else classes.astype(np.int64)
     colours = [colour_of_label(1 if classes is None else classes.item(row)) for row in range(count)]
     bitmaps = _rows(masks, "masks", count, (height, width))

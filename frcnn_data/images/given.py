@@ -1,5 +1,6 @@
 """Images as callers hand them over: paths, bytes, arrays, tensors and Pillow's."""
 
+import io
 import os
 
 import numpy as np
@@ -21,7 +22,7 @@ from .header import parse_header, read_header
 from .image import Decoded, Image, ImageFile, OpenedFile
 from .levels import Samples, checked_bands, checked_levels, choose_bands, to_pixels
 
-Given = PathLike | bytes | ArrayLike | PIL.Image.Image
+Given = PathLike | bytes | io.IOBase | ArrayLike | PIL.Image.Image
 
 
 def decoding_like(model: Description) -> Decoding:
@@ -32,15 +33,16 @@ def decoding_like(model: Description) -> Decoding:
 
 def rgb_of(image: object, key: str, decoding: Decoding | None = None) -> Pixels:
     """A new array [H, W, 3]. With a `decoding`, its levels and bands apply, as they would to a file."""
-    if isinstance(image, PIL.Image.Image):
-        image = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
-    values = np.atleast_3d(as_numpy(image))
+    is_deep_photo = isinstance(image, PIL.Image.Image) and image.mode.startswith(("I", "F"))
+    array = as_numpy(image.convert("RGB") if isinstance(image, PIL.Image.Image) and not is_deep_photo else image)
+    values = np.atleast_3d(array)
     levels, bands = (decoding.levels, decoding.bands) if decoding else (None, None)
     if values.ndim == 3 and values.shape[2] not in (1, 3) and len(values) in (1, 3):
         values = values.transpose(1, 2, 0)
-    has_colours = values.ndim == 3 and values.size and (values.shape[2] in (1, 3, 4) or bands)
-    is_usable = has_colours and (values.dtype == np.uint8 or (levels and values.dtype.kind in "iuf"))
-    require(is_usable, key, f"{values.dtype} {list(values.shape)}", "a Pillow image, or uint8 [H, W, 3] or [3, H, W]")
+    has_colours = array.ndim in (2, 3) and values.size and (values.shape[2] in (1, 3, 4) or bands)
+    has_range = values.dtype == np.uint8 or is_deep_photo or (levels and values.dtype.kind in "iuf")
+    given = f"{array.dtype} {list(array.shape)}" if array.ndim else image
+    require(has_colours and has_range, key, given, "a Pillow image, or uint8 [H, W, 3] or [3, H, W]")
     count = values.shape[2]
     if (chosen := choose_bands(count, min(count, 3), bands, key)) != list(range(count)):
         values = values[..., chosen]
@@ -59,8 +61,8 @@ def image_of(given: Given, key: str, decoding: Decoding, sources: Sources) -> Im
     """`key` names it in an error, unless it has a path."""
     if isinstance(given, str | os.PathLike):
         return _file_at(absolute(given), decoding, sources)
-    if isinstance(given, bytes | bytearray | memoryview):
-        data = bytes(given)
+    if isinstance(given, bytes | bytearray | memoryview | io.IOBase):
+        data = bytes(given.read() if isinstance(given, io.IOBase) else given)
         return OpenedFile(key, Content(data, Status(len(data), "")), parse_header(data, key), decoding)
     if isinstance(given, PIL.Image.Image) and decoding.exif == "upright":
         given = ImageOps.exif_transpose(given)

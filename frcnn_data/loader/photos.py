@@ -1,9 +1,10 @@
 """`make_batch` and `make_batches`: the loader's batches, for pictures that are in no roidb."""
 
+import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..annotations.table import ImageId
 from ..core.description import Describes, description_of
 from ..core.errors import require, require_choice, require_int
 from ..core.files import stem
+from ..core.nested import as_numpy
 from ..geometry.instances import Proposals
 from ..images.given import Given, decoding_like, image_of
 from ..images.image import Decoded, Image, ImageFile
@@ -62,6 +64,7 @@ class _Maker:
         self._decoding = decoding_like(model)
         self._delivery = _delivery(numbered(checked_device(device)), checked_dtype(dtype))
         self._sources = Sources()
+        self._paths: dict[str, str] = {}  # by id
         if isinstance(proposals, str):
             require_choice("proposals", proposals, METHODS)
             proposals = method_named(proposals)
@@ -82,6 +85,13 @@ class _Maker:
         best = best_of(entry, image.size, Ranking(top_n, float(self._model.get("min_proposal_area", 0))))
         return Proposals.of(best.boxes, *image.size, best.scores, np.arange(len(best.boxes)))
 
+    def _own_id(self, given: Given, place: int) -> ImageId:
+        """Results of one id would be merged, so a second file of one name goes by its path."""
+        if not isinstance(given, str | os.PathLike):
+            return place
+        path = os.fspath(given)
+        return stem(path) if self._paths.setdefault(stem(path), path) == path else path
+
     def items(self, given: Given, place: int, image_id: ImageId | None, proposals: object) -> Iterator[_Item]:
         tiles, key = self._preparation.tiles, f"images[{place}]"
         image = image_of(given, key, self._decoding, self._sources)
@@ -90,8 +100,7 @@ class _Maker:
         scene, (width, height) = Scene.of(image), image.size
         if self._has_proposals:
             scene = scene.replace(proposals=self._proposals(image, proposals, key))
-        if image_id is None:
-            image_id = stem(os.fspath(given)) if isinstance(given, str | os.PathLike) else place
+        image_id = self._own_id(given, place) if image_id is None else as_numpy(image_id).item()
         whole = window_of(scene, (0, 0, width, height)).replace(tile=None)
         for part in tiles.all_of(scene) if tiles else [whole]:
             yield _Item(self._preparation.resized(part), place, image_id, (height, width))
@@ -105,12 +114,32 @@ class _Maker:
         return cast(ImageBatch, self._delivery.receive(self._delivery.send(batch, allocate)))
 
 
-def _for_each(values: object, key: str, count: int, is_single: bool) -> list[Any]:
-    if values is None or is_single:
-        return [values] * count
-    fits = isinstance(values, Iterable) and not isinstance(values, str) and len(values := list(values)) == count
-    require(fits, key, values, f"a list with an entry for each of the {count} images")
-    return cast(list[Any], values)
+def _with_entries(images: Iterable[Given], values: object, key: str) -> Iterator[Any]:
+    """The entry of `values` for each image in turn, or None for each. `images` is only measured, if it can be."""
+    if values is None:
+        yield from repeat(None)
+    entries = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+    count = len(images) if isinstance(images, Sized) else len(entries)
+    require(len(entries) == count, key, values, f"a list with an entry for each of the {count} images")
+    yield from entries
+    raise ValueError(f"{key} has only {count} entries, and there are more images.")
+
+
+def _is_one_image(images: object) -> bool:
+    is_file = isinstance(images, str | bytes | bytearray | memoryview | io.IOBase)
+    return is_file or not isinstance(images, Iterable) or getattr(images, "ndim", 4) < 4
+
+
+def _dimensions(value: Any) -> int:
+    return 1 + _dimensions(value[0]) if isinstance(value, list | tuple) and value else getattr(value, "ndim", 0)
+
+
+def _as_list(value: object, dimensions: int) -> object:
+    """What was given for a lone image, which has so many `dimensions` unless it is in a list already."""
+    is_listed = isinstance(value, list | tuple | np.ndarray) and len(value) == 1
+    if value is None or (is_listed and _dimensions(value[0]) >= dimensions):  # type: ignore[index]
+        return value
+    return [value]
 
 
 def make_batches(
@@ -123,16 +152,18 @@ def make_batches(
     device: Device = "cpu",
     dtype: Dtype = "float32",
 ) -> Iterator[ImageBatch]:
-    """As `make_batch`, which describes the rest, with so many images or tiles in each batch. None puts all in one."""
+    """As `make_batch`, which describes the rest, with so many images or tiles in each batch. None puts all in one.
+
+    `images` are taken as they are needed, so they may be the frames of a video.
+    """
     maker = _Maker(like, proposals, device, dtype)
     size = None if images_per_batch is None else require_int("images_per_batch", images_per_batch)
-    is_single = not isinstance(images, Iterable) or isinstance(images, str | bytes | bytearray | memoryview)
-    is_single = is_single or getattr(images, "ndim", 4) < 4
-    listed = cast(list[Given], [images] if is_single else list(cast(Iterable[Given], images)))
-    ids = _for_each(image_ids, "image_ids", len(listed), is_single and not isinstance(image_ids, list))
-    is_method = isinstance(proposals, str) or callable(proposals)
-    boxes = _for_each(proposals, "proposals", len(listed), is_single or is_method)
-    items = (item for place, given in enumerate(listed) for item in maker.items(given, place, ids[place], boxes[place]))
+    proposals = None if isinstance(proposals, str) or callable(proposals) else proposals
+    given: Any = (images, image_ids, proposals)
+    if _is_one_image(images):
+        given = [images], _as_list(image_ids, 0), _as_list(proposals, 2)
+    ids, boxes = _with_entries(given[0], given[1], "image_ids"), _with_entries(given[0], given[2], "proposals")
+    items = (item for place, image in enumerate(given[0]) for item in maker.items(image, place, next(ids), next(boxes)))
     return map(maker.batch, iter(lambda: list(islice(items, size)), []))
 
 
@@ -151,13 +182,14 @@ def make_batch(
     at a time.
 
     Args:
-        images: one, or a list. Each is a path or URL, a file's bytes, a Pillow image, or an RGB uint8 array or tensor
-            [H, W, 3] or [3, H, W].
+        images: one, or a list. Each is a path or URL, an open file or its bytes, a Pillow image, or an RGB uint8
+            array or tensor [H, W, 3] or [3, H, W].
         like: the training sampler, or its saved `describe()`.
         proposals: a method's name, such as "selective_search", or a function as `generate_proposals` takes, of whose
-            boxes the training set's `top_n` are kept. Or, for each image, boxes [N, 4] in its own pixels, or a tuple
-            of those and their scores. They are clipped and sorted as a store's are.
-        image_ids: for `coco_results`. By default a file has its name without the suffix, and the others their place.
+            boxes the training set's `top_n` are kept. Or, for each image, boxes [N, 4] in its own pixels, with
+            any scores as a fifth column or as the second of a tuple. They are clipped and sorted as a store's are.
+        image_ids: for `coco_results`. By default a file has its name without the suffix, or its path if that
+            is taken; the others have their place.
         device: where the tensors are delivered.
         dtype: of normalised images.
     """

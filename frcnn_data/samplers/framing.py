@@ -72,8 +72,8 @@ class Framing:
         self._with_masks = needs_masks(self.targets) or any(step.needs_masks for step in steps)
         self._with_keypoints = Keypoints() in self.targets
         self._with_rotated = RotatedBoxes() in self.targets
-        # Under a crop or a turn, a rotated box says where its object's upright box is.
-        self._extras = Extras(needs_keypoints(self.targets), self._with_rotated or bool(steps))
+        # Under a crop, a tile or a turn, a rotated box says where its object's upright box is.
+        self._extras = Extras(needs_keypoints(self.targets), self._with_rotated or bool(steps or self._tiles))
         self._skeletons = roidb.skeletons if roidb.keypoint_count else None
         if self.flip and self._extras.keypoints and any(own and own.flips is None for own in roidb.skeletons):
             raise ValueError(UNKNOWN_PAIRS)

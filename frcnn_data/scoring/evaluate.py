@@ -56,12 +56,12 @@ def _renumber(truth: Dataset) -> tuple[dict[str, int], dict[str, int]]:
     return images, categories
 
 
-def _numbered(results: Results, key: str, numbers: dict[str, int], roidb: RoiDB) -> Indices:
+def _numbered(results: Results, key: str, numbers: dict[str, int], advice: str) -> Indices:
     ids = id_texts(results.values(key))
     found = np.array([numbers.get(id, -1) for id in ids], np.int64)
     if len(unknown := np.flatnonzero(found < 0)):
-        cause = f"names the {key} {brief(ids[unknown[0]])}, which {roidb!r} lacks; its own are {brief(list(numbers))}"
-        raise results.error(unknown[0], cause)
+        cause = f"names the {key} {brief(ids[unknown[0]])}, but the annotations' are {brief(list(numbers))}"
+        raise results.error(unknown[0], f"{cause}. {advice}")
     return found
 
 
@@ -80,9 +80,12 @@ def _detections(results: Results, truth: Dataset, roidb: RoiDB, kind: Kind) -> D
     image_numbers, category_numbers = _renumber(truth)
     if len(store := roidb.whole_store()) > len(roidb):  # results for the store's other images are left out
         image_numbers |= {id: 0 for row in range(len(store)) if (id := str(store.image_id(row))) not in image_numbers}
-    images = _numbered(results, "image_id", image_numbers, roidb)
-    categories = _numbered(results, "category_id", category_numbers, roidb)
+    images = _numbered(results, "image_id", image_numbers, "`make_batch` takes `image_ids`")
+    categories = _numbered(results, "category_id", category_numbers, "`coco_results` turns labels into those")
     scores = results.numbers("score")
+    given = [own for own, key in FIELDS.items() if len(results) and key in results.rows[0]]
+    if given and kind not in given:
+        raise results.error(0, f"has no `{FIELDS[kind]}`. Set kind to {given[0]!r}")
     if kind == "bbox":
         return np.column_stack([images, results.boxes(), scores, categories])[images > 0]
     kept = np.flatnonzero(images).tolist()
@@ -114,8 +117,8 @@ def _check_scorable(roidb: RoiDB, kind: Kind, rules: Rules) -> None:
     require(kind == "bbox" or not rules.startswith("voc"), "kind", kind, "'bbox', by VOC's rules")
     require(kind != "keypoints" or rules == "coco", "rules", rules, "'coco', for keypoints")
     require(kind != "segm" or roidb.has_masks, "kind", kind, "'bbox', or the roidb built with masks=True")
-    require(kind != "keypoints" or roidb.keypoint_count, "kind", kind, f"'bbox', as {roidb.path} has no keypoints")
-    require(rules != "lvis" or roidb.is_federated, "rules", rules, f"left out, as {roidb.path} is no LVIS set")
+    require(kind != "keypoints" or roidb.keypoint_count, "kind", kind, "'bbox', as the annotations have no keypoints")
+    require(rules != "lvis" or roidb.is_federated, "rules", rules, "left out, as the annotations are no LVIS set")
 
 
 def evaluate(
@@ -164,5 +167,5 @@ def evaluate(
     else:
         scores = coco_scores(truth, detections, kind, rules, most, tolerances)
     if scores is None:
-        raise DataError(f"{roidb.path}: none of the {len(roidb):,} images has an object to score against.")
+        raise DataError(f"None of the {len(roidb):,} images has an object to score against.")
     return scores

@@ -107,6 +107,21 @@ def _box_key(row: Result) -> str:
     return "box" if "box" in row and "bbox" not in row else "bbox"
 
 
+def _union(parts: Results) -> object:
+    """Of their masks. Polygons alone stay polygons, since only run lengths say the image's size."""
+    from pycocotools import mask
+
+    shapes = parts.values("segmentation")
+    if all(isinstance(shape, list) for shape in shapes):
+        return [polygon for shape in shapes for polygon in shape]
+    match next(shape for shape in shapes if not isinstance(shape, list)):
+        case {"size": [height, width]}:
+            size = [int(height), int(width)]
+            codes = [{"size": size, "counts": parts.mask_code(row, *size[::-1])} for row in range(len(parts))]
+            return {"size": size, "counts": mask.merge(codes)["counts"].decode()}
+    raise parts.error(0, "has a part whose `segmentation` is neither polygons nor run lengths")
+
+
 def is_tiled(row: Result) -> bool:
     return "tile" in row or "tiles" in row
 
@@ -116,6 +131,7 @@ class _Sightings:
 
     def __init__(self, results: Results) -> None:
         self._rows = rows = results.rows
+        self._source = results.source
         self._scores = results.numbers("score")
         self._boxes = Results([{"bbox": row.get(_box_key(row))} for row in rows], results.source).boxes()
         self._boxes[:, 2:] += self._boxes[:, :2]
@@ -165,28 +181,29 @@ class _Sightings:
 
     def _assembled(self, members: list[int]) -> Result:
         """One object from its parts, the surest first."""
-        from pycocotools import mask
-
         parts = [self._rows[row] for row in members]
         left, top, right, bottom = _bounds(self._boxes[members]).tolist()
         result = parts[0] | {_box_key(parts[0]): [left, top, right - left, bottom - top]}
         if all("segmentation" in part for part in parts):
-            joined = mask.merge([part["segmentation"] for part in parts])
-            result["segmentation"] = {"size": joined["size"], "counts": joined["counts"].decode()}
+            result["segmentation"] = _union(Results(parts, self._source))
         if all("keypoints" in part for part in parts):
             points = np.reshape([part["keypoints"] for part in parts], (len(parts), -1, 3))
             surest = points[..., 2].argmax(axis=0)
             result["keypoints"] = points[surest, np.arange(len(surest))].ravel().tolist()
         return result
 
+    def _frame_area(self, row: int) -> float:
+        left, top, right, bottom = self._frames[row].tolist()
+        return (right - left) * (bottom - top)
+
     def joined(self, members: list[int]) -> Result:
-        """The surest detection that shows the whole object; or else the union of the parts."""
+        """The surest detection that shows the whole object, in a tile before a shrunken view; or else their union."""
         if len(members) == 1:
             result = dict(self._rows[members[0]])
         else:
             members = sorted(members, key=lambda row: (-self._scores[row], sorted(self._tiles[row])))
-            whole = _whole_rows(self._boxes[members], self._frames[members])
-            result = dict(self._rows[members[whole[0]]]) if whole else self._assembled(members)
+            whole = [members[row] for row in _whole_rows(self._boxes[members], self._frames[members])]
+            result = dict(self._rows[min(whole, key=self._frame_area)]) if whole else self._assembled(members)
             result["score"] = self._scores.item(members[0])
         result.pop("tile", None)
         result["tiles"] = sorted(map(list, set().union(*(self._tiles[row] for row in members))))

@@ -59,7 +59,7 @@ class Results:
         values = self.values(key)
         if (column := _finite(values, (len(values), *shape))) is None:
             number = next(number for number, value in enumerate(values) if _finite(value, shape) is None)
-            wanted = f"{shape[0]} finite numbers" if shape else "a finite number"
+            wanted = f"{shape[0]} finite, plain numbers" if shape else "a finite, plain number"
             raise self.error(number, f"has a `{key}` that is not {wanted}")
         return column
 
@@ -84,7 +84,7 @@ class Results:
 def _finite(values: object, shape: tuple[int, ...]) -> Doubles | None:
     try:
         array = np.array(values, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is torch's, for a tensor with a gradient
         return None
     array = array if array.size or all(shape) else np.empty(shape)
     return array if array.shape == shape and np.isfinite(array).all() else None

@@ -113,6 +113,13 @@ def test_show_picks_images_and_leaves_rois_out(cli, tmp_path, choice):
     assert "which no image" in cli("show", config, "--ids", "9", to=tmp_path / "shown", status=1)
 
 
+def test_show_picks_the_tiles_that_hold_a_class(cli, sources, tmp_path):
+    words = "sampler.tiles={size: 24}", "val_sampler.images_per_batch=1", "holdout.fraction=0.3", "--val", "--no-rois"
+    cli("show", *words, **sources, classes="blue", to=tmp_path, batches=3)
+    for path in tmp_path.glob("batch_*.png"):
+        assert (np.asarray(Image.open(path)) == colour_of_label(3)).all(axis=2).any()
+
+
 def test_commands_see_a_config_as_training_does(cli, sources, tmp_path):
     config, data = tmp_path / "a.yaml", {key: str(path) for key, path in sources.items()}
     config.write_text(json.dumps({"train": data | {"classes": ["red"]}, "val": data}))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,28 @@ def test_given_proposals_are_cleaned_and_results_go_back(roidb):
     assert fd.make_batch([NOISE, NOISE], like, [[], boxes]).roi_counts == [0, 2]
 
 
+def test_frames_are_taken_as_they_are_needed(roidb):
+    def frames(frame):
+        for level in count():
+            frame[:] = level
+            yield frame
+
+    made = fd.make_batches(frames(NOISE.copy()), fd.ImageSampler(roidb, normalize=None))
+    assert [next(made).images[:, 0, 0, 0].tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+
+
+def test_ids_are_plain_and_distinct_and_a_lone_images_may_be_in_a_list(roidb, tmp_path):
+    like, paths = fd.ImageSampler(roidb), [write(tmp_path / name / "a.jpg", encoded(NOISE)) for name in "xy"]
+    assert fd.make_batch([*paths, paths[0]], like).image_ids == ["a", str(paths[1]), "a"]
+    for ids in (5, [5], (5,), np.array([5]), torch.tensor(5)):
+        assert json.dumps(fd.make_batch(paths[0], like, image_ids=ids).image_ids) == "[5]"
+    box = [0, 0, 9, 9]
+    for proposals in ([box], [[box]], [np.array([box])], ([box], [1]), [([box], [1])]):
+        assert fd.make_batch(paths[0], like, proposals).roi_counts == [1]
+    with paths[0].open("rb") as file:
+        assert seen(fd.make_batch(file, like)) == seen(fd.make_batch(paths[0], like))
+
+
 def test_a_batch_that_is_kept_is_not_painted_over(roidb):
     like = fd.ImageSampler(roidb)
     kept = [fd.make_batch(np.full_like(NOISE, level), like).images for level in range(6)]
@@ -131,7 +154,8 @@ assert len(fd.make_batch({roidb.paths!r}, {saved(fd.RoiSampler(roidb))!r}, "sele
         ("absent.tif", {}, "absent.tif cannot be read"),
         ([NOISE, b"junk"], {}, r"images\[1\] is not a readable image"),
         (NOISE / 255, {}, r"images\[0\] must be a Pillow image, or uint8"),
-        (None, {}, r"images\[0\] must be"),
+        (None, {}, r"images\[0\] must be .* not None"),
+        (iter([NOISE] * 2), {"image_ids": [1]}, "only 1 entries"),
         ([], {}, "at least one image"),
         ([NOISE] * 2, {"proposals": [[]]}, "an entry for each of the 2 images"),
         (NOISE, {"proposals": [[1, 2, 3]]}, r"proposals for images\[0\] are unusable"),
@@ -155,3 +179,8 @@ def test_results_are_drawn_on_the_picture_as_the_model_saw_it(photos, faces):
     assert np.array_equal(fd.draw_results(record.path, results, saved(sampler)), expected)
     with pytest.raises(fd.DataError, match="has a category that `like` lacks"):
         fd.draw_results(record.path, [results[0] | {"category_id": 9}], sampler)
+    with pytest.raises(fd.DataError, match="row 1: .* is of another image"):
+        fd.draw_results(record.path, [results[0], results[1] | {"image_id": 9}], sampler)
+    for key in ("segmentation", "keypoints"):
+        bare = [{name: row[name] for name in ("image_id", "category_id", "score", key)} for row in results]
+        assert (np.array(fd.draw_results(record.path, bare, sampler)) != faces.image(0)).any(axis=2).sum() > 500

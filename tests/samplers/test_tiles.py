@@ -82,6 +82,14 @@ def test_keypoints_and_rotated_boxes_follow(faces):
     assert labelled > 200
 
 
+def test_a_window_beside_a_rotated_box_does_not_get_its_upright_bounds(build, tmp_path):
+    blank(tmp_path / "images/a.png", (200, 200))
+    roidb = build(coco_of({"bbox": [0, 0, 200, 200], "rotated_box": [100, 100, 260, 10, -45]}, size=(200, 200)))
+    tiles = each_tile(fd.ImageSampler(roidb, tiles=fd.Tiles(50, 0)))
+    counts = {batch.tiles[slot][:2]: len(batch.gt_boxes[slot]) for batch, slot in tiles}
+    assert [counts[corner] for corner in ((0, 0), (150, 0), (0, 150), (150, 150))] == [1, 0, 0, 1]
+
+
 @pytest.fixture
 def sparse(build, tmp_path):
     """Two small objects in a large picture, with proposals all over."""
@@ -265,7 +273,12 @@ def test_merging_by_hand():
     for other in (whole, fragment | {"category_id": 2}, fragment | {"image_id": 2}, {"bbox": whole["bbox"]}):
         assert len(fd.merge_tiles([whole, other])) == 2
     assert fd.merge_tiles([]) == []
-    with pytest.raises(fd.DataError, match="`tile` that is not 4 finite numbers"):
+    shrunken = seen([0, 0, 900, 900], [71, 11, 20, 20], 1)
+    assert [(row["bbox"], row["score"]) for row in fd.merge_tiles([shrunken, whole])] == [(whole["bbox"], 1)]
+    outlines = [[50, 10, 100, 10, 100, 30]], [[80, 10, 130, 10, 130, 30]]
+    (joined,) = fd.merge_tiles([part | {"segmentation": own} for part, own in zip(parts, outlines)])
+    assert sorted(joined["segmentation"]) == [*outlines[0], *outlines[1]]
+    with pytest.raises(fd.DataError, match="`tile` that is not 4 finite, plain numbers"):
         fd.merge_tiles([seen([0, 0], [1, 1, 1, 1])])
 
 
