@@ -274,3 +274,39 @@ def diverse_order(boxes: Boxes, merits: Floats, penalty: float, limit: int) -> t
         for i in range(len(scores)):
             scores[i] = min(scores[i], merits[i] - np.float32(penalty) * overlaps[i] * overlaps[i] * overlaps[i])
     return rows, taken
+
+
+@kernel
+def support(boxes: Boxes, counts: NDArray[np.int32], ious: Floats) -> NDArray[np.int32]:
+    """[N, ious]: for each box, the sum of `counts` over those that overlap it by more than each IoU."""
+    columns = _columns(boxes, boxes[:0])
+    overlaps = np.empty(len(boxes), np.float32)
+    sums = np.empty((len(boxes), len(ious)), np.int32)
+    for row in range(len(boxes)):
+        _overlaps(columns, boxes[row], True, overlaps)
+        for column, least in enumerate(ious):
+            total = np.int32(0)
+            for i in range(len(boxes)):
+                total = np.int32(total + (counts[i] if overlaps[i] > least else np.int32(0)))
+            sums[row, column] = total
+    return sums
+
+
+@kernel
+def consensus(boxes: Boxes, weights: Floats, least_iou: float) -> Boxes:
+    """Each box as the mean of those that overlap it by more than `least_iou`, by their weights and IoUs squared."""
+    columns = _columns(boxes, boxes[:0])
+    overlaps = np.empty(len(boxes), np.float32)
+    means = np.empty_like(boxes)
+    for row in range(len(boxes)):
+        _overlaps(columns, boxes[row], True, overlaps)
+        sums, total = np.zeros(4), 0.0
+        for i in range(len(boxes)):
+            if overlaps[i] > least_iou:
+                weight = max(np.float64(weights[i]), 1e-30) * overlaps[i] ** 2
+                total += weight
+                for corner in range(4):
+                    sums[corner] += weight * boxes[i, corner]
+        for corner in range(4):
+            means[row, corner] = sums[corner] / total
+    return means

@@ -47,7 +47,7 @@ class ProposalSource:
     entry: Callable[[int], Entry]  # by row of `keys`. Threads call it, and a bad entry raises DataError.
 
 
-def _key_text(key: object, source: str) -> str:
+def key_text(key: object, source: str) -> str:
     if isinstance(key, np.ndarray | np.generic) and key.size == 1:
         key = key.item()
     elif getattr(key, "shape", None) in ((), (1,)):  # a tensor
@@ -122,7 +122,7 @@ def tabulate(
     for name, column in (("scores", score_column), ("image ids", key_column)):
         if column is not None and len(column) != len(box_column):
             raise DataError(f"{source} has boxes for {len(box_column):,} images, but {name} for {len(column):,}.")
-    texts = [_key_text(key, source) for key in key_column]
+    texts = [key_text(key, source) for key in key_column]
 
     def entry(row: int) -> Entry:
         try:

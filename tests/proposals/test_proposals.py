@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 from pycocotools import mask
 from scipy.io import loadmat, savemat
-from support import blank, coco_of, counted, t7
+from support import blank, coco_of, counted, peak_megabytes, t7
 
 import frcnn_data as fd
 from frcnn_data.core.files import stem
-from frcnn_data.proposals import pickles, torch7, unpickle
+from frcnn_data.proposals import pickles, results, torch7, unpickle
+from frcnn_data.sources.sources import Sources
+from frcnn_data.sources.watch import SourceWatch
 
 ONE = coco_of([10, 10, 30, 30])
 
@@ -283,3 +285,27 @@ def test_hosangs_scores_may_ascend_or_be_absent(build, tmp_path, scores, order):
     savemat(tmp_path / "method/a.mat", {"boxes": boxes, "scores": np.array(scores, float).reshape(-1, 1)})
     roidb = build(coco_of([1, 1, 9, 9]), tmp_path / "method", mat_dialect="hosang")
     assert roidb[0].proposals[:, 2].tolist() == boxes[order, 2].tolist()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_results_read_in_pieces_are_those_of_the_whole_file(build, tmp_path, monkeypatch, encoding, indent):
+    monkeypatch.setattr("frcnn_data.proposals.results._PIECE", 200)
+    traps = [{}, {"note": "}, {"}, {"parts": [{"a": 1}, {"b": 2}]}, {"area": float("nan")}]
+    rows = [{"image_id": 1 + n % 2, "bbox": [n, 0, 9, 9], "score": 1} | traps[n % 4] for n in range(90)]
+    text = json.dumps(rows, indent=indent)
+    (path := tmp_path / "a.json").write_text(text, encoding)
+    assert build(ONE, path)[0].proposals[:, 0].tolist() == list(range(0, 90, 2))
+    for damaged, message in ((text[:-9], "not valid JSON"), (text.replace("89,", "[],"), "Expected `float")):
+        path.write_text(damaged, encoding)
+        with pytest.raises(fd.DataError, match=f"a.json.*{message}"):
+            build(ONE, path)
+
+
+def test_a_results_file_takes_little_memory_a_box(tmp_path):
+    def peak(count):
+        rows = (f'{{"image_id":{n % 999},"bbox":[1.5,2.5,30.5,40.5],"score":0.5}}' for n in range(count))
+        (path := tmp_path / f"{count}.json").write_text(f"[{','.join(rows)}]")
+        return peak_megabytes(lambda: results.read("", [str(path)], SourceWatch(Sources()))) * 2**20
+
+    assert (peak(300_000) - peak(100_000)) / 200_000 < 60

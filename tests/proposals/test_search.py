@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
-from support import NOISE, blank, brightest, coco_of, encoded, torchrun, turned
+from support import NOISE, blank, brightest, coco_of, encoded, random_boxes, slow_iou, torchrun, turned
 
 import frcnn_data as fd
+from frcnn_data.geometry.boxes import consensus, support
 from frcnn_data.proposals.selective_search import features, grouping, segmentation
 
 PATCHY = np.kron(np.random.default_rng(0).integers(0, 200, (4, 5, 3)), np.ones((5, 5, 1))) + np.random.default_rng(
@@ -82,8 +83,11 @@ def test_boxes_are_distinct_ranked_and_seeded(preset):
 @pytest.mark.parametrize(
     ("shape", "noisy"), [((1, 1), 0), ((90, 70), 0), ((1, 9000), 1), ((4000, 6000), 0), ((500, 500), 1)]
 )
-def test_extreme_images_give_valid_boxes(shape, noisy):
-    boxes, _ = fd.selective_search(np.random.default_rng(0).integers(0, 1 + 255 * noisy, (*shape, 3), np.uint8))
+@pytest.mark.parametrize("preset", ["fast", "quality"])
+def test_extreme_images_give_valid_boxes(shape, noisy, preset):
+    image = np.random.default_rng(0).integers(0, 1 + 255 * noisy, (*shape, 3), np.uint8)
+    boxes, scores = fd.selective_search(image, preset)
+    assert np.isfinite(scores).all()
     assert (
         len(boxes)
         and (boxes[:, :2] >= 0).all()
@@ -105,6 +109,27 @@ def test_recall_on_held_out_photos_beats_opencvs(real, tmp_path):
         ours.average_recall[at] >= theirs.average_recall[at] and ours.recall[at][0] >= theirs.recall[at][0]
         for at in (1, 2)
     )
+
+
+def test_quality_beats_fast_on_held_out_pictures(real, tmp_path):
+    photos = {"annotations": real / "coco100/annotations/instances_val2017.json", "images": real / "coco100/val2017"}
+    for sources in (photos | {"split": "[:20]"}, {"annotations": real / "bccd", "split": "test[:5]"}):
+        fast, quality = (
+            fd.measure_recall(fd.build_roidb(**sources, proposals=method, out=tmp_path), (100, 1000)).average_recall
+            for method in ("selective_search", "selective_search_quality")
+        )
+        assert (np.divide(quality, fast) > 1.05).all()
+
+
+def test_support_and_consensus_agree_with_plain_versions():
+    rng = np.random.default_rng(0)
+    boxes, counts = random_boxes(rng, 60, 9), rng.integers(1, 5, 60, np.int32)
+    overlaps = np.array([[slow_iou(first, second) for second in boxes.tolist()] for first in boxes.tolist()])
+    expected = np.column_stack([(overlaps > least) @ counts for least in (0.5, 0.2)])
+    np.testing.assert_array_equal(support(boxes, counts, np.float32([0.5, 0.2])), expected)
+    weights = (overlaps > 0.3) * overlaps**2 * counts
+    means = weights @ boxes / weights.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(consensus(boxes, counts.astype(np.float32), 0.3), means, atol=1e-4)
 
 
 def test_build_roidb_generates_once_and_again_only_for_a_changed_image(own_sources, tmp_path, monkeypatch):

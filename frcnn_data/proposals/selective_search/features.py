@@ -1,5 +1,6 @@
 """What grouping knows of a region: colour and texture histograms, size, box, and borders with its neighbours."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,11 +13,23 @@ Regions = tuple[Counts, Counts, Counts]  # histograms [regions, BINS], sizes, an
 Borders = tuple[Counts, Indices]  # rows of (NEIGHBOUR, LENGTH, CONTRAST), and where each region's rows start
 NEIGHBOUR, LENGTH, CONTRAST = range(3)
 
+_SIGMA = 0.8  # of the blur
 _COLOUR_BINS = 25
 _ORIENTATIONS = 8
 _STRENGTHS = 4
 COLOUR_END = 80  # three channels' bins, padded to whole vectors
 BINS = COLOUR_END + 3 * _ORIENTATIONS * _STRENGTHS
+
+
+def blurred(image: Pixels) -> Floats:
+    return np.asarray(cv2.GaussianBlur(image.astype(np.float32), (5, 5), _SIGMA), np.float32)
+
+
+def contrast_of(smooth: Floats) -> Octets:
+    """uint8 [H, W]: the strongest channel's gradient, compressed so that faint outlines count too."""
+    squares = cv2.Sobel(smooth, -1, 1, 0) ** 2 + cv2.Sobel(smooth, -1, 0, 1) ** 2
+    strongest = np.maximum(np.maximum(squares[..., 0], squares[..., 1]), squares[..., 2])
+    return np.minimum(12 * np.sqrt(np.sqrt(strongest)), 255).astype(np.uint8)
 
 
 @kernel

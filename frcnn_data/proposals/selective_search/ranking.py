@@ -5,6 +5,7 @@ box looks like an object, and boxes that repeat a better one are put back. tools
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core import seeds
 from ...core.arrays import Boxes, Doubles, Floats
@@ -25,7 +26,6 @@ CUES = {
     "distance from the centre": -0.81,
 }
 _REPEAT_PENALTY = 3.0
-_NOISE = 0.02  # enough to break near-ties
 
 
 def cues_of(hierarchies: list[Hierarchy], width: int, height: int) -> tuple[Boxes, Doubles]:
@@ -54,12 +54,25 @@ def cues_of(hierarchies: list[Hierarchy], width: int, height: int) -> tuple[Boxe
     return boxes, np.stack(cues, axis=1)
 
 
+def merits_of(cues: Doubles) -> Doubles:
+    return (cues * list(CUES.values())).sum(axis=1)
+
+
+def noise(seed: int, count: int) -> Doubles:
+    """Enough to break near-ties."""
+    return 0.02 * seeds.uniforms(seed, count)
+
+
+def keys_of(boxes: Boxes) -> NDArray[np.uint64]:
+    """One number for each box of whole pixels, which sorts far faster than rows do."""
+    return boxes.astype(np.uint16).view(np.uint64).ravel()
+
+
 def rank(boxes: Boxes, cues: Doubles, seed: int, limit: int) -> tuple[Boxes, Floats]:
     """Distinct boxes and their scores, best first."""
-    merits = (cues * list(CUES.values())).sum(axis=1) + _NOISE * seeds.uniforms(seed, len(boxes))
+    merits = merits_of(cues) + noise(seed, len(boxes))
     order = np.argsort(-merits, kind="stable")
-    packed = boxes[order].astype(np.uint16).view(np.uint64)  # one number a box sorts far faster than rows do
-    _, firsts = np.unique(packed, return_index=True)
+    _, firsts = np.unique(keys_of(boxes[order]), return_index=True)
     order = order[np.sort(firsts)[: 3 * limit]]
     rows, scores = diverse_order(boxes[order], merits[order].astype(np.float32), _REPEAT_PENALTY, limit)
     return boxes[order[rows]], scores

@@ -1,5 +1,6 @@
 """The method as a whole: several segmentations, several groupings of each, and one ranking."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import cv2
@@ -7,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core import seeds
-from ...core.arrays import Boxes, Doubles, Floats, Octets, Pixels
+from ...core.arrays import Boxes, Doubles, Floats, Pixels
 from ...core.errors import require, require_choice
 from ...images.render import resize
-from . import features, grouping, ranking, segmentation
+from . import appraisal, features, grouping, ranking, segmentation
 
 Strategy = tuple[float, float, float, float, float]  # colour, texture, size, fill, border
-_SIGMA = 0.8  # of the blur
 _LONGEST_SIDE = 4096
 _MOST_REGIONS = 4000
 
@@ -53,26 +53,15 @@ def _shrunk(image: Pixels, pixels: int) -> Pixels:
     return resize(image, *size)
 
 
-def _blurred(image: Pixels) -> Floats:
-    return np.asarray(cv2.GaussianBlur(image.astype(np.float32), (5, 5), _SIGMA), np.float32)
-
-
-def _contrast(smooth: Floats) -> Octets:
-    """uint8 [H, W]: the strongest channel's gradient, compressed so that faint outlines count too."""
-    squares = cv2.Sobel(smooth, -1, 1, 0) ** 2 + cv2.Sobel(smooth, -1, 0, 1) ** 2
-    strongest = np.maximum(np.maximum(squares[..., 0], squares[..., 1]), squares[..., 2])
-    return np.minimum(12 * np.sqrt(np.sqrt(strongest)), 255).astype(np.uint8)
-
-
 def regions(image: Pixels, preset: Preset) -> tuple[Boxes, Doubles]:
     """The boxes of every hierarchy's regions, and the cues that rank them."""
     height, width = image.shape[:2]
-    contrast = _contrast(_blurred(image))
+    contrast = features.contrast_of(features.blurred(image))
     strategies = [np.divide(strategy, sum(strategy)) for strategy in preset.strategies]
     hierarchies = []
     for space, settings in preset.segmentations.items():
         colours = np.array(cv2.cvtColor(image, _CONVERSIONS[space]) if space in _CONVERSIONS else image, np.uint8)
-        smooth = _blurred(colours)
+        smooth = features.blurred(colours)
         edges = segmentation.sorted_edges(smooth)
         bins = features.pixel_bins(colours, smooth)
         for k, min_size in settings:
@@ -92,7 +81,7 @@ def selective_search(
 
     Args:
         rgb: uint8 [H, W, 3], or gray [H, W].
-        preset: "fast" gives up to 3,000 boxes, and "quality" 6,000 in about twice the time.
+        preset: "fast" gives up to 3,000 boxes, and "quality" 6,000 better ones in about four times as long.
         seed: only breaks near-ties.
     """
     require_choice("preset", preset, PRESETS)
@@ -101,6 +90,7 @@ def selective_search(
     is_rgb = image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 3 and image.size
     require(is_rgb, "rgb", f"{image.dtype} {list(image.shape)}", "a uint8 image [H, W, 3]")
     small = _shrunk(np.require(image, requirements=["C", "W"]), PRESETS[preset].pixels)
-    boxes, scores = ranking.rank(*regions(small, PRESETS[preset]), seeds.checked(seed), PRESETS[preset].limit)
+    rank = partial(appraisal.rank, small) if preset == "quality" else ranking.rank
+    boxes, scores = rank(*regions(small, PRESETS[preset]), seeds.checked(seed), PRESETS[preset].limit)
     full, working = (np.array(shape[1::-1] * 2, np.float64) for shape in (image.shape, small.shape))
     return (boxes * full / working).astype(np.float32), scores
