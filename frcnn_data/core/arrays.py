@@ -30,3 +30,10 @@ def decimals(values: Floats) -> Doubles:
 def any_in_row(flags: Flags) -> Flags:
     """`flags.any(axis=1)` for [N, 2] or [N, 4]. Reading each row as one number is many times faster."""
     return np.ascontiguousarray(flags).view(f"u{flags.shape[1]}")[:, 0] != 0
+
+
+def read_only(array: Array) -> Array:
+    """A view. A kernel is compiled once for writable arrays, and again for those of a store."""
+    view = array.view()
+    view.setflags(write=False)
+    return view

@@ -3,14 +3,21 @@
 A cached kernel goes stale when a callee in another file changes, so kernels call only within their file.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+
+@cache
+def _announce_compiling() -> None:
+    print("frcnn_data is compiling its kernels for this machine, which later runs will reuse.", file=sys.stderr)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -20,6 +27,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _guard_against_spurious_io_errors(self) -> Iterator[None]:
         with suppress(OSError):
             yield
+
+    def load_overload(self, *arguments: object) -> object:
+        found = super().load_overload(*arguments)
+        if found is None:
+            _announce_compiling()
+        return found
 
 
 def _compiled(function: Function, nogil: bool = False) -> Function:

@@ -10,7 +10,7 @@ from ..core.arrays import Array, Pixels
 from ..core.errors import ImageError
 from ..geometry.grid import Box
 from ..geometry.warp import Warp
-from . import jpeg, tiff
+from . import jpeg, png, tiff
 from .header import MAX_PIXELS, PILLOW_FORMATS, PLAIN_TIFF, Exif, Header, open_heic
 from .levels import Bands, Levels, Samples, choose_bands, to_pixels
 from .tiled import LARGE, TiledTiff
@@ -137,6 +137,8 @@ def _decode_whole(data: bytes, header: Header, path: str, decoding: Decoding) ->
         pixels = to_pixels(read_samples(data, header, path, decoding.bands), decoding.levels)
     elif header.format == "HEIC":
         pixels = _heic_pixels(data, path)
+    elif header.format == "PNG" and not decoding.gray and (usual := png.decode(data)) is not None:
+        pixels = usual
     elif header.format in ("PNG", "BMP", "WEBP", "JPEG") or header.white == 255:
         # OpenCV is faster than Pillow, and reads these rightly.
         pixels = _by_opencv(data, header, path, cv2.IMREAD_GRAYSCALE if decoding.gray else cv2.IMREAD_COLOR_RGB)

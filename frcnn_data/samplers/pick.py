@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core import seeds
-from ..core.arrays import Boxes, Floats, Indices
+from ..core.arrays import Boxes, Floats, Indices, read_only
 from ..core.errors import require, require_int, require_number, require_range
 from ..geometry import boxes
 from ..transforms.scene import Scene
@@ -144,7 +144,7 @@ class Picker:
         if self.jitter:
             jittered = self.jitter.around(truths, scene.width, scene.height, seeds.derive(seed, _JITTER))
             proposals = np.concatenate([proposals, jittered])
-        best, matched, status = boxes.match(annotated, objects.kinds, truth_count, proposals)
+        best, matched, status = boxes.match(read_only(annotated), objects.kinds, truth_count, read_only(proposals))
         fg_iou, bg_high = self.heads[head]
         bg_low = self.bg_low if truth_count else 0.0  # without objects, every IoU is 0
         foreground, background = boxes.pools(best, status, fg_iou, bg_low, bg_high)

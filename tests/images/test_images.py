@@ -1,5 +1,7 @@
 import io
 import struct
+import zlib
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from support import NOISE, batches, coco_of, encoded, turned
 from torchvision.transforms.v2 import functional
 
 import frcnn_data as fd
+from frcnn_data.images import png
 from frcnn_data.images.decode import Decoding
 from frcnn_data.images.image import Decoded, ImageFile
 from frcnn_data.sources.sources import ImageSet, Sources
@@ -150,3 +153,35 @@ def test_padding_is_zero_after_normalisation(roidb, normalize, formula):
 def test_means_on_the_wrong_scale_are_refused():
     with pytest.raises(ValueError, match="max_value=255"):
         fd.Normalize((123.7, 116.3, 103.5), (58, 57, 57))
+
+
+def filtered_png(pixels, kinds):
+    """A PNG whose rows take those kinds of filter in turn, by the specification's own formulas."""
+    height, width, step = pixels.shape
+    padded = np.pad(pixels.astype(int), ((1, 0), (1, 0), (0, 0)))
+    left, above, corner = padded[1:, :-1], padded[:-1, 1:], padded[:-1, :-1]
+    neighbours = np.stack([left, above, corner])
+    nearest = np.choose(np.abs(neighbours - (left + above - corner)).argmin(axis=0), neighbours)
+    guesses = 0 * left, left, above, (left + above) // 2, nearest, 0 * left
+    rows = [
+        bytes([kind]) + (pixels[y] - guesses[kind][y]).astype(np.uint8).tobytes()
+        for y, kind in zip(range(height), cycle(kinds))
+    ]
+    header = struct.pack(">II5B", width, height, 8, {1: 0, 3: 2, 4: 6}[step], 0, 0, 0)
+    packed = zlib.compress(b"".join(rows))
+    chunks = b"IHDR" + header, b"IDAT" + packed[:9], b"IDAT" + packed[9:], b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(own) - 4) + own + struct.pack(">I", zlib.crc32(own)) for own in chunks
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("most", [6, 256])  # few levels make ties
+def test_every_png_filter_is_undone(channels, most):
+    pixels = np.random.default_rng(0).integers(0, most, (60, 67, channels), np.uint8)
+    for first in range(5):
+        data = filtered_png(pixels, np.roll(range(5), first))
+        np.testing.assert_array_equal(np.atleast_3d(Image.open(io.BytesIO(data))), pixels)
+        np.testing.assert_array_equal(png.decode(data), pixels[..., :3])
+    changed = data[:99] + bytes([data[99] ^ 1]) + data[100:]
+    assert [png.decode(bad) for bad in (data[:-20], changed, filtered_png(pixels, [5]))] == [None] * 3
