@@ -48,5 +48,11 @@ def test_the_reference_lists_every_setting_with_its_default(target):
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w/.]+)[#)]", page.read_text())]
-    assert len(links) > 10 and [link for link in links if not link.exists()] == []
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    found = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text())]
+    links = [(page.parent / file if file else page, anchor) for page, file, anchor in found]
+    assert len(links) > 10 and [file for file, _ in links if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in links if anchor and anchor not in anchors(file)] == []

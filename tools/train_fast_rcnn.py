@@ -28,9 +28,11 @@ import frcnn_data as fd
 
 
 def pretrained(weights: str) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
+    try:
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+    except ImportError:
+        raise SystemExit("ImageNet weights need the `train` extra: pip install huggingface_hub safetensors") from None
     return load_file(weights if os.path.isfile(weights) else hf_hub_download(weights, "model.safetensors"))
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from ..config.loaders import create_data
 from ..config.settings import Settings
-from ..core.errors import DataError, printable
+from ..core.errors import DataError, extra_needed, printable
 from ..core.files import refuse_to_replace
 from ..roidb.db import RoiDB
 from ..roidb.recall import COUNTS, Recall, measure_recall
@@ -31,7 +31,7 @@ def _plot(results: dict[str, Recall], path: str) -> None:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise ValueError("--plot needs matplotlib, which is the `plot` extra.") from None
+        raise ValueError(f"--plot {extra_needed('plot')}") from None
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     by_iou, by_count = figure.subplots(1, 2)
     for result in results.values():

@@ -64,6 +64,12 @@ def suggestion(word: object, known: Iterable[str]) -> str:
     return printable(f"The choices are: {', '.join(known[:_CHOICES_SHOWN])}{more}.")
 
 
+def extra_needed(extra: str) -> str:
+    """The end of a sentence about an optional library that is missing. Its command works however we were installed."""
+    libraries = {"heic": "pi-heif", "matlab": "scipy h5py", "plot": "matplotlib", "remote": "obstore"}[extra]
+    return f"needs the `{extra}` extra: pip install {libraries}"
+
+
 def several(setting: Setting | Sequence[Setting] | None) -> tuple[Setting, ...]:
     """A setting that takes one or a list."""
     if setting is None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from PIL import Image
 
-from ..core.errors import DataError, ImageError, SourceError
+from ..core.errors import DataError, ImageError, SourceError, extra_needed
 from ..core.watch import HEAD_BYTES
 from ..sources.watch import SourceWatch
 from . import jpeg, tiff, tiled
@@ -98,7 +98,7 @@ def open_heic(data: bytes, path: str) -> "HeifFile":
     try:
         from pi_heif import open_heif
     except ImportError:
-        raise ImageError(f'{path} is a HEIC image, which needs the `heic` extra: pip install ".[heic]".') from None
+        raise ImageError(f"{path} is a HEIC image, which {extra_needed('heic')}") from None
     try:
         return open_heif(io.BytesIO(data))
     except (ValueError, EOFError, SyntaxError, RuntimeError, OSError) as error:

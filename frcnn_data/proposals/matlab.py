@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import DataError
+from ..core.errors import DataError, extra_needed
 from ..core.files import stem
 from ..sources.watch import SourceWatch
 from .table import INCLUSIVE, MATLAB, Convention, Entry, ProposalSource, convert, tabulate
@@ -48,7 +48,7 @@ def _load(path: str, watch: SourceWatch) -> dict[str, Array]:
         import h5py
         from scipy.io import loadmat
     except ImportError:
-        raise DataError(f"{path}: reading MATLAB files needs SciPy and h5py, which are the `matlab` extra.") from None
+        raise DataError(f"{path} is a MATLAB file, which {extra_needed('matlab')}") from None
     with watch.open(path) as opened:
         try:
             head = opened.read(512 + len(_HDF5))

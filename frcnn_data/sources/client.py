@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 from ..core.arrays import Indices
-from ..core.errors import SourceError
+from ..core.errors import SourceError, extra_needed
 from ..core.retry import PassingError, patiently
 from .source import Content, Status
 
@@ -97,7 +97,7 @@ class Client:
         try:
             from obstore.store import from_url
         except ImportError:
-            raise SourceError(f'{top} is a URL, which needs the `remote` extra: pip install ".[remote]".') from None
+            raise SourceError(f"{top} is a URL, which {extra_needed('remote')}") from None
         _first_process = _first_process or os.getpid()
         self._top = top
         self._store: ObjectStore | None = None
