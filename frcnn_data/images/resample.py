@@ -16,13 +16,15 @@ from .simd import (
     copy_into,
     fence,
     lanes_at,
+    minus,
     plus,
     prefetch,
     put_lanes,
-    stream_line,
+    rounded,
+    shuffle,
+    stream_lanes,
     times,
     whole_vectors,
-    word_at,
 )
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
@@ -37,7 +39,7 @@ ORIGIN, STEP, CONTENT, FRAME, PLACEMENT_SIZE = 0, 2, 4, 8, 12
 CHANNEL, MEAN, GAIN, FILL = range(4)
 
 _AHEAD = 4  # rows. A picture that was decoded some steps ago has left the caches, so they are asked for early.
-_BAND = 4  # rows that are gathered before they are streamed out
+_LANES = 16  # floats in a cache line
 
 
 @helper
@@ -67,97 +69,78 @@ def _ask_for(rows: Octets, row: int, start: int, stop: int) -> None:
 
 
 @inner_loop
-def _widen_row(
-    row: Octets, starts: Array, shares: Floats, octets: Octets, pairs: Array, halves: Words, planes: Floats
-) -> None:
+def _widen_row(row: Octets, starts: Indices, places: Words, shares: Floats, pairs: Words, planes: Floats) -> None:
     """Interpolate an RGB `row` into three `planes`.
 
-    Gathering is the one step that cannot vectorise, so it moves both neighbours of an output as one word of `pairs`.
-    Those are then read through the view `halves`, of which a vector holds twice as many.
+    Four outputs lie within five pixels. So a shuffle of the 16 bytes from their entry in `starts` gives their left
+    neighbours as a word each, by `places[0]`, and another their right ones. `pairs` is scratch for those.
     """
-    copy_into(octets, row, len(octets) - 2)  # because the last word reaches two bytes past its pixels
-    for x in range(len(starts)):
-        pairs[x] = word_at(octets, starts[x])
-    for x in range(len(starts)):
-        before = halves[2 * x]
-        after = np.uint32(before >> np.uint32(24) | halves[2 * x + 1] << np.uint32(8))
+    lefts, rights = pairs[0], pairs[1]
+    for group in range(len(starts)):
+        shuffle(lefts, 4 * group, row, starts[group], places[0])
+        shuffle(rights, 4 * group, row, starts[group], places[1])
+    for x in range(len(shares)):
+        before, after, share = lefts[x], rights[x], shares[x]
         for channel in range(3):
             left = np.float32(np.uint8(before >> 8 * channel))
-            right = np.float32(np.uint8(after >> 8 * channel))
-            planes[channel, x] = left + shares[x] * (right - left)
+            planes[channel, x] = left + share * (np.float32(np.uint8(after >> 8 * channel)) - left)
 
 
 @inner_loop
-def _blend_rows(
-    widened: Floats, upper: int, share: float, table: Floats, line: Array, out: Planes, box: Box, y: int
-) -> None:
-    for channel in range(3):
-        plane = int(table[CHANNEL, channel])
-        mean, gain = table[MEAN, channel], table[GAIN, channel]
-        above, below = widened[upper, plane], widened[1 - upper, plane]
-        for x in range(len(line)):
-            line[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
-        copy_into(out[channel, y, box[0] :], line, box[2] - box[0])
-
-
-@inner_loop
-def _stream(source: Array, out: Array) -> None:
-    """A batch is larger than the caches. Ordinary stores would read each line first, and evict the decoder's."""
-    step = LINE // out.itemsize
-    head = min(len(out), int(-np.int64(out.ctypes.data) % LINE // out.itemsize))
-    end = head + (len(out) - head) // step * step
-    for x in range(head):
-        out[x] = source[x]
-    for x in range(head, end, step):
-        stream_line(out, source, x)
-    for x in range(end, len(out)):
-        out[x] = source[x]
+def _blend_rows(above: Floats, below: Floats, share: float, mean: float, gain: float, out: Array) -> None:
+    """Whole lines of `out` are streamed, since an ordinary store would read each first, and evict the decoder's."""
+    head = min(len(out), -np.int64(out.ctypes.data) // out.itemsize % _LANES)
+    end = head + (len(out) - head) // _LANES * _LANES
+    for x in range(head, end, _LANES):
+        upper = lanes_at(above, x, _LANES)
+        levels = rounded(plus(upper, times(minus(lanes_at(below, x, _LANES), upper), share)))
+        stream_lanes(out, x, times(minus(levels, mean), gain))
+    for edge in range(head + len(out) - end):
+        x = np.uint64(edge if edge < head else edge - head + end)
+        out[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
 
 
 @helper
-def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats, streams: bool) -> None:
+def _enlarge(rows: Octets, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats) -> bool:
     """Two taps each way on RGB. Columns go first, because there are fewer source rows than output rows.
 
-    If it `streams`, it writes whole rows, a band at a time, with the margins that the first row already has.
+    It declines, with False, if rounding has spread four outputs over six pixels.
     """
     xs, x_weights = x_taps
     ys, y_weights = y_taps
     first, last = min(xs[0], xs[-1]), max(xs[0], xs[-1]) + 2
     padded = whole_vectors(len(xs))
-    starts = np.empty(padded, np.uint32)
-    shares = aligned(padded, np.float32)
+    starts, shares = np.empty(padded // 4, np.int64), aligned(padded, np.float32)
+    words = aligned(4 * padded, np.uint32).reshape(4, padded)
+    places, pairs = words[:2], words[2:]
     for x in range(padded):
-        starts[x] = 3 * (xs[min(x, len(xs) - 1)] - first)
-        shares[x] = x_weights[min(x, len(xs) - 1), 1]
-    octets = np.empty(3 * (last - first) + 2, np.uint8)
-    pairs, line = aligned(padded, np.uint64), aligned(padded, out.dtype)
-    halves = pairs.view(np.uint32)
-    widened = aligned(6 * padded, np.float32).reshape(
-        2, 3, padded
-    )  # the latest even source row, and the latest odd one
+        own = min(x, len(xs) - 1)
+        least = min(xs[min(x // 4 * 4, len(xs) - 1)], xs[min(x // 4 * 4 + 3, len(xs) - 1)])
+        if xs[own] - least > 3:
+            return False
+        starts[x // 4], shares[x] = 3 * (least - first), x_weights[own, 1]
+        places[0, x] = 0x020100 + 0x030303 * (xs[own] - least)
+        places[1, x] = places[0, x] + 0x030303
+    octets = np.empty(3 * (last - first) + 16, np.uint8)  # a row, with room for the last shuffle's reach
+    widened = aligned(6 * padded, np.float32).reshape(6, padded)  # the latest even source row, then the latest odd
     held = np.empty(2, np.int64)  # their numbers
     held[0] = held[1] = -1
-
-    width = out.shape[2]
-    band = np.empty((3, _BAND, width), out.dtype)
-    for channel in range(3 if streams else 0):
-        for y in range(_BAND):
-            for x in range(width):
-                band[channel, y, x] = out[channel, box[1], x]
-    bands, planes = band.reshape(3, -1), out.reshape(3, -1)
     for y in range(len(ys)):
         for source in range(ys[y], ys[y] + 2):
             if held[source & 1] != source:
                 _ask_for(rows, source + _AHEAD, 3 * first, 3 * last)
-                _widen_row(rows[source, 3 * first :], starts, shares, octets, pairs, halves, widened[source & 1])
+                copy_into(octets, rows[source, 3 * first :], 3 * (last - first))
+                _widen_row(octets, starts, places, shares, pairs, widened[3 * (source & 1) :])
                 held[source & 1] = source
-        target, row = (band, y % _BAND) if streams else (out, box[1] + y)
-        _blend_rows(widened, ys[y] & 1, y_weights[y, 1], table, line, target, box, row)
-        if streams and (y % _BAND == _BAND - 1 or y == len(ys) - 1):
-            top, bottom = box[1] + y - y % _BAND, box[1] + y + 1
-            for channel in range(3):
-                _stream(bands[channel], planes[channel, top * width : bottom * width])
+        for channel in range(3):
+            target = out[channel, box[1] + y, box[0] : box[2]]
+            for edge in (0, len(target) - 1):  # the lines at a row's ends are not streamed
+                prefetch(target, edge + 2 * out.shape[2])
+            plane, upper = int(table[CHANNEL, channel]), 3 * (ys[y] & 1)
+            mean, gain = table[MEAN, channel], table[GAIN, channel]
+            _blend_rows(widened[upper + plane], widened[3 - upper + plane], y_weights[y, 1], mean, gain, target)
     fence()
+    return True
 
 
 @inner_loop
@@ -264,11 +247,9 @@ def _copy(rows: Octets, out: Planes, box: Box, x: int, y: int, x_step: int, y_st
 
 
 @inner_loop
-def _fill_around(plane: Array, outer: Box, inner: Box, value: np.float32, skipped: tuple[int, int]) -> None:
-    """Fill `outer` but for `inner`, and but for the rows in the range `skipped`."""
+def _fill_around(plane: Array, outer: Box, inner: Box, value: np.float32) -> None:
+    """Fill `outer` but for `inner`."""
     for y in range(outer[1], outer[3]):
-        if skipped[0] <= y < skipped[1]:
-            continue
         gap_start, gap_stop = (inner[0], inner[2]) if inner[1] <= y < inner[3] else (outer[2], outer[2])
         for x in range(outer[0], gap_start):
             plane[y, np.uint64(x)] = value
@@ -322,13 +303,11 @@ def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats, is_ov
         is_empty = left == right or top == bottom
         copies = first_x >= 0 and first_y >= 0
         has_two_taps = max(abs(x_step), abs(y_step)) <= 1 and min(height, width) > 1
-        enlarges = has_two_taps and channels == 3 and not copies and not is_empty
 
-        skipped = (top + 1, bottom if enlarges else top)  # `_enlarge` repeats the first row's margins
         for channel in range(0 if is_over else channels):
             fill = (table[FILL, channel] - table[MEAN, channel]) * table[GAIN, channel]
-            _fill_around(target[channel], whole, frame, np.float32(0), skipped)
-            _fill_around(target[channel], frame, content, fill, skipped)
+            _fill_around(target[channel], whole, frame, np.float32(0))
+            _fill_around(target[channel], frame, content, fill)
         if is_empty:
             continue
         if copies:
@@ -336,9 +315,7 @@ def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats, is_ov
             continue
         x_taps = _triangle_taps(x, x_step, left, right - left, width)
         y_taps = _triangle_taps(y, y_step, top, bottom - top, height)
-        if enlarges:
-            _enlarge(rows, target, content, x_taps, y_taps, table, not is_over)
-        else:
+        if not (has_two_taps and channels == 3 and _enlarge(rows, target, content, x_taps, y_taps, table)):
             _filter(rows, target, content, x_taps, y_taps, table)
 
 
@@ -350,7 +327,7 @@ def normalise_planes(raw: Octets, table: Floats, frames: Array, out: Floats) -> 
         frame = _box(frames[i], whole)
         left, top, right, bottom = frame
         for channel in range(out.shape[1]):
-            _fill_around(out[i, channel], whole, frame, np.float32(0), (whole[0], whole[0]))
+            _fill_around(out[i, channel], whole, frame, np.float32(0))
             mean, gain = table[MEAN, channel], table[GAIN, channel]
             for y in range(top, bottom):
                 for x in range(left, right):

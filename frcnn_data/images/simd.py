@@ -31,15 +31,20 @@ def _address(
     return builder.bitcast(builder.gep(data, [builder.zext(index, ir.IntType(64))]), as_type.as_pointer())
 
 
-def _word_at(_typing: object, octets: Type, start: Type) -> Intrinsic:
-    """The eight bytes of `octets` from `start`, as one number."""
+def _shuffle(_typing: object, out: Array, at: Type, octets: Type, start: Type, places: Array) -> Intrinsic:
+    """Fill four words of `out` from `at` with bytes, chosen by those of `places` from the 16 at `octets[start]`."""
 
-    def generate(
-        context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]
-    ) -> ir.Value:
-        return builder.load(_address(context, builder, octets, values[0], values[1], ir.IntType(64)), align=1)
+    def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
+        sixteen = ir.VectorType(ir.IntType(8), 16)
+        source = builder.load(_address(context, builder, octets, values[2], values[3], sixteen), align=1)
+        chosen = builder.load(_address(context, builder, places, values[4], values[1], sixteen), align=1)
+        result = sixteen(None)
+        for lane in map(ir.IntType(32), range(16)):  # LLVM makes one instruction of this, where the machine has it
+            octet = builder.extract_element(source, builder.extract_element(chosen, lane))
+            result = builder.insert_element(result, octet, lane)
+        builder.store(result, _address(context, builder, out, values[0], values[1], sixteen), align=1)
 
-    return numba.uint64(octets, start), generate
+    return numba.void(out, numba.int64, octets, numba.int64, places), generate
 
 
 class _Lanes(Type):  # type: ignore[misc]
@@ -130,8 +135,29 @@ def _plus(_typing: object, first: _Lanes, second: _Lanes) -> Intrinsic:
     return first(first, second), generate
 
 
+def _minus(_typing: object, first: _Lanes, second: Type) -> Intrinsic:
+    """Their difference, lane by lane. The second may be one number."""
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.fsub(values[0], values[1] if second == first else _spread(builder, values[1], values[0]))
+
+    return first(first, second), generate
+
+
+def _rounded(_typing: object, lanes: _Lanes) -> Intrinsic:
+    """As `np.rint`."""
+
+    def generate(_: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        kind = ir.FunctionType(values[0].type, [values[0].type])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{lanes.count}f32"), values
+        )
+
+    return lanes(lanes), generate
+
+
 def _prefetch(_typing: object, octets: Type, start: Type) -> Intrinsic:
-    """Begin to load the cache line at `start`. It may lie outside `octets`, which does no harm."""
+    """Begin to load the cache line at that index. It may lie outside `octets`, which does no harm."""
 
     def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
         address, option = _address(context, builder, octets, values[0], values[1], ir.IntType(8)), ir.IntType(32)
@@ -156,16 +182,20 @@ def _copy_into(_typing: object, out: Array, source: Array, count: Type) -> Intri
     return numba.void(out, source, numba.int64), generate
 
 
-def _stream_line(_typing: object, out: Type, source: Type, at: Type) -> Intrinsic:
-    """Copy 64 bytes, at index `at` of both, around the caches. That place in `out` must be aligned."""
+def _stream_lanes(_typing: object, out: Array, start: Type, lanes: _Lanes) -> Intrinsic:
+    """Store them in `out`, at an aligned `start`. Floats go around the caches, as a batch of them would not fit."""
 
     def generate(context: Context, builder: ir.IRBuilder, _signature: Signature, values: Sequence[ir.Value]) -> None:
-        line = ir.VectorType(ir.IntType(64), LINE // 8)
-        loaded = builder.load(_address(context, builder, source, values[1], values[2], line), align=1)
-        store = builder.store(loaded, _address(context, builder, out, values[0], values[2], line), align=LINE)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        value = values[2]
+        if out.dtype == numba.uint8:
+            whole = builder.fptosi(value, ir.VectorType(ir.IntType(32), lanes.count))
+            value = builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes.count))
+        address = _address(context, builder, out, values[0], values[1], value.type)
+        store = builder.store(value, address, align=lanes.count * out.dtype.bitwidth // 8)
+        if out.dtype == numba.float32:
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
-    return numba.void(out, source, numba.int64), generate
+    return numba.void(out, numba.int64, lanes), generate
 
 
 def _fence(_typing: object) -> Intrinsic:
@@ -177,11 +207,13 @@ def _fence(_typing: object) -> Intrinsic:
     return numba.void(), generate
 
 
-stream_line: Any = intrinsic(_stream_line)
+stream_lanes: Any = intrinsic(_stream_lanes)
 prefetch: Any = intrinsic(_prefetch)
 copy_into: Any = intrinsic(_copy_into)
 fence: Any = intrinsic(_fence)
-word_at: Any = intrinsic(_word_at)
+shuffle: Any = intrinsic(_shuffle)
+minus: Any = intrinsic(_minus)
+rounded: Any = intrinsic(_rounded)
 lanes_at: Any = intrinsic(prefer_literal=True)(_lanes_at)
 put_lanes: Any = intrinsic(_put_lanes)
 quad_of: Any = intrinsic(prefer_literal=True)(_quad_of)

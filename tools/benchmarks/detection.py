@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import MEAN, STD, WORKERS, coco100, endless, race, rate, run_chosen
+from harness import MEAN, STD, WORKERS, coco100, distinct_photos, endless, race, rate, run_chosen, with_proposals
 
 
 def listed_images(photos):
@@ -33,12 +33,12 @@ def padded_floats(images):
     return batch
 
 
-def frcnn_data(side, longest, size, extra=None, workers=WORKERS):
+def frcnn_data(side, longest, size, extra=None, workers=WORKERS, photos=None):
     import frcnn_data as fd
 
     settings = {"jitter": {"augment": fd.LargeScaleJitter(side)}, "masks": {"targets": fd.MaskTargets()}}.get(extra, {})
     with tempfile.TemporaryDirectory() as out:
-        roidb = fd.build_roidb(*coco100(), out=out, masks=extra == "masks")
+        roidb = fd.build_roidb(*photos or coco100(), out=out, masks=extra == "masks")
         sampler = fd.RoiSampler(roidb, images_per_batch=size, scales=side, max_size=longest, **settings)
         return rate(endless(fd.Loader(sampler, workers=workers)), size)
 
@@ -180,22 +180,26 @@ def decoding(side, longest, size, photos=None):
 
     from frcnn_data.core.work import thread_map
 
-    def decode(_turn):
-        for image in images:
+    def decode(part):
+        for image in part:
             simplejpeg.decode_jpeg(Path(image["path"]).read_bytes())
 
-    images = listed_images(photos)
-    return rate(thread_map(decode, itertools.count(), WORKERS), len(images), warm_up=2)
+    images = itertools.cycle(listed_images(photos))
+    return rate(thread_map(decode, iter(lambda: list(itertools.islice(images, 25)), None), WORKERS), 25, warm_up=2)
 
 
-EVERY_PEER = frcnn_data, [detectron2, torchvision, dali, spdl], [decoding]
+def compare(title, peers, beside=(), rounds=3, photos=(), **work):
+    race(title, frcnn_data, peers, beside, rounds, photos=with_proposals(distinct_photos(*photos)), **work)
+
+
+EVERY_PEER = [detectron2, torchvision, dali, spdl]
+USUAL = {"side": 600, "longest": 1000, "size": 2}
 BENCHMARKS = {
-    "600": lambda: race("600/1000 px x 2", *EVERY_PEER, side=600, longest=1000, size=2),
-    "800": lambda: race("800/1333 px x 16", *EVERY_PEER, side=800, longest=1333, size=16),
-    "jitter": lambda: race(
-        "large-scale jitter", frcnn_data, [detectron2], side=1024, longest=1024, size=2, extra="jitter"
-    ),
-    "masks": lambda: race("mask targets", frcnn_data, [detectron2], side=600, longest=1000, size=2, extra="masks"),
+    "600": lambda: compare("600/1000 px x 2", EVERY_PEER, [decoding], 5, **USUAL),
+    "800": lambda: compare("800/1333 px x 16", EVERY_PEER, [decoding], 5, side=800, longest=1333, size=16),
+    "png": lambda: compare("1280 px PNGs", EVERY_PEER, (), 5, (2000, 1280, "png"), **USUAL),
+    "jitter": lambda: compare("large-scale jitter", [detectron2], side=1024, longest=1024, size=2, extra="jitter"),
+    "masks": lambda: compare("mask targets", [detectron2], **USUAL, extra="masks"),
 }
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It shows what the interpreter's lock allows. It knows nothing of memory bandwidt
 import statistics
 import time
 from collections import defaultdict
-from functools import cache
 
 import numpy as np
 from harness import call, distinct_photos, endless, rate, read_through, run_chosen, scratch, with_proposals
@@ -35,25 +34,20 @@ def heavy_calls():
 def replace_with_sleeps(sampler):
     import frcnn_data as fd
 
-    seconds, shapes = defaultdict(list), {}
+    seconds, blank = defaultdict(list), np.zeros((480, 640, 3), np.uint8)
 
     def timed(place, function):
         def run(*words, **options):
             started = time.perf_counter()
             result = function(*words, **options)
             seconds[place].append(time.perf_counter() - started)
-            if result is not None:
-                shapes[len(words[0])] = result.shape
             return result
 
         return run
 
-    @cache
-    def blank(shape):
-        return np.zeros(shape, np.uint8)
-
     def sleep(mean, gives_pixels):
-        return lambda *words, **_: time.sleep(mean) or (blank(shapes[len(words[0])]) if gives_pixels else None)
+        """No kernel reads the pixels, so their size does not matter."""
+        return lambda *_, **__: time.sleep(mean) or (blank if gives_pixels else None)
 
     batches = endless(fd.Loader(sampler, workers=0))
     for _ in range(5):
