@@ -18,6 +18,7 @@ from .run_lengths import Masks, rectangles_of
 from .view import View, slants_of, transform_by_view
 
 _NOT_COLUMNS = ("view_rows", "views", "width", "height", "moves")
+_FEW = 100  # rows
 _ROUNDING = 0.01  # pixels
 
 
@@ -130,8 +131,8 @@ def _column_names(kind: type[Instances]) -> list[str]:
 def _taken(column: Any, rows: Indices) -> Any:
     if column is None:
         return None
-    # `take` is several times faster than indexing, for a table of boxes.
-    return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column[rows]
+    # `take` is several times faster than indexing for a long table of boxes, but always hands the GIL over.
+    return column.take(rows, axis=0) if len(rows) > _FEW and isinstance(column, np.ndarray) else column[rows]
 
 
 def _blank(like: Any, count: int) -> Any:

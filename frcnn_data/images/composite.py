@@ -1,6 +1,7 @@
 """Paints a stack of layers, one over another, for scenes that the kernel cannot paint in one pass."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,12 @@ def pixel_box(view: View, width: int, height: int) -> Box:
     return int(left + _NEARLY_HALF), int(top + _NEARLY_HALF), int(right + _NEARLY_HALF), int(bottom + _NEARLY_HALF)
 
 
+@lru_cache(64)
+def _whole_rows(left: int, right: int, count: int) -> Indices:
+    """Kept, as filling one takes two turns at the GIL. Nothing writes to it."""
+    return np.full((count, 2), (left, right), np.int64)
+
+
 class _Region(NamedTuple):
     """Where a layer shows: all of `box`, or at a slant only the `spans` of each row."""
 
@@ -43,10 +50,7 @@ class _Region(NamedTuple):
         if self.spans is not None:
             return self.spans
         left, top, right, bottom = self.box
-        spans = np.empty((bottom - top, 2), np.int64)
-        spans[:, 0] = left
-        spans[:, 1] = right
-        return spans
+        return _whole_rows(left, right, bottom - top)
 
 
 def _squared(view: View) -> View:

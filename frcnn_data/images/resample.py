@@ -89,15 +89,15 @@ def _widen_row(row: Octets, starts: Indices, places: Words, shares: Floats, pair
 @inner_loop
 def _blend_rows(above: Floats, below: Floats, share: float, mean: float, gain: float, out: Array) -> None:
     """Whole lines of `out` are streamed, since an ordinary store would read each first, and evict the decoder's."""
-    head = min(len(out), -np.int64(out.ctypes.data) // out.itemsize % _LANES)
+    head = min(len(out), int(-np.int64(out.ctypes.data) // out.itemsize % _LANES))
     end = head + (len(out) - head) // _LANES * _LANES
     for x in range(head, end, _LANES):
         upper = lanes_at(above, x, _LANES)
         levels = rounded(plus(upper, times(minus(lanes_at(below, x, _LANES), upper), share)))
         stream_lanes(out, x, times(minus(levels, mean), gain))
     for edge in range(head + len(out) - end):
-        x = np.uint64(edge if edge < head else edge - head + end)
-        out[x] = (np.rint(above[x] + share * (below[x] - above[x])) - mean) * gain
+        at = np.uint64(edge if edge < head else edge - head + end)
+        out[at] = (np.rint(above[at] + share * (below[at] - above[at])) - mean) * gain
 
 
 @helper

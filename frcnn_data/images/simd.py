@@ -191,7 +191,7 @@ def _stream_lanes(_typing: object, out: Array, start: Type, lanes: _Lanes) -> In
             whole = builder.fptosi(value, ir.VectorType(ir.IntType(32), lanes.count))
             value = builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes.count))
         address = _address(context, builder, out, values[0], values[1], value.type)
-        store = builder.store(value, address, align=lanes.count * out.dtype.bitwidth // 8)
+        store = builder.store(value, address, align=lanes.count * context.get_abi_sizeof(value.type.element))
         if out.dtype == numba.float32:
             store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 

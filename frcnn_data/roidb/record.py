@@ -1,6 +1,7 @@
 """What a roidb gives out: one image's labels, or all of them as a table."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Extras(NamedTuple):
 
     keypoints: bool
     rotated_boxes: bool
+    proposals: bool = True
 
 
 ALL_EXTRAS, NO_EXTRAS = Extras(True, True), Extras(False, False)
@@ -101,10 +103,16 @@ def record_of(columns: Columns, row: int) -> Record:
     )
 
 
+@lru_cache(16)
+def _first_numbers(count: int) -> Indices:
+    """Kept, since most images have `top_n` proposals, and making it hands the GIL over. Nothing writes to it."""
+    return np.arange(count)
+
+
 def scene_of(columns: Columns, row: int, image: ImageFile, extras: Extras) -> Scene:
     width, height = image.size
     views = (View(image.size),)
-    annotated, proposed = columns.annotated(row), columns.proposed(row)
+    annotated, proposed = columns.annotated(row), columns.proposed(row) if extras.proposals else slice(0, 0)
     with_keypoints = extras.keypoints and columns.meta.keypoint_count
     with_rotated = extras.rotated_boxes and columns.has_rotated_boxes
     objects = Objects(
@@ -122,7 +130,7 @@ def scene_of(columns: Columns, row: int, image: ImageFile, extras: Extras) -> Sc
     proposals = Proposals(
         source_boxes=columns.proposals[proposed],
         scores=columns.scores[proposed],
-        stored_rows=np.arange(proposed.stop - proposed.start),
+        stored_rows=_first_numbers(proposed.stop - proposed.start),
         views=views,
         width=width,
         height=height,

@@ -52,9 +52,8 @@ def image_batch(
     base: DetectionBatch, scenes: Sequence[Scene], coco_image_ids: list[ImageId], category_ids: list[CategoryId | None]
 ) -> ImageBatch:
     shown = np.zeros((len(scenes), len(category_ids)), np.float32)
-    for slot, scene in enumerate(scenes):
-        shown[slot, scene.objects.labels] = 1
-        shown[slot, scene.tags] = 1
+    labels = [[*scene.objects.labels.tolist(), *scene.tags.tolist()] for scene in scenes]
+    shown.put([slot * len(category_ids) + label for slot, own in enumerate(labels) for label in own], 1)
     return ImageBatch(
         **vars(base),
         image_labels=delivered(shown[:, 1:].copy()),

@@ -51,6 +51,7 @@ class Framing:
         targets: Targets | Sequence[Targets] | None,
         decoding: Decoding | None = None,
         for_rois: bool = False,
+        with_proposals: bool = True,
     ) -> None:
         require(isinstance(roidb, RoiDB), "roidb", roidb, "a RoiDB, from build_roidb or open_roidb")
         self.roidb = roidb
@@ -73,7 +74,9 @@ class Framing:
         self._with_keypoints = Keypoints() in self.targets
         self._with_rotated = RotatedBoxes() in self.targets
         # Under a crop, a tile or a turn, a rotated box says where its object's upright box is.
-        self._extras = Extras(needs_keypoints(self.targets), self._with_rotated or bool(steps or self._tiles))
+        self._extras = Extras(
+            needs_keypoints(self.targets), self._with_rotated or bool(steps or self._tiles), with_proposals
+        )
         self._skeletons = roidb.skeletons if roidb.keypoint_count else None
         if self.flip and self._extras.keypoints and any(own and own.flips is None for own in roidb.skeletons):
             raise ValueError(UNKNOWN_PAIRS)
@@ -175,11 +178,9 @@ class Framing:
             return result.replace(objects=result.objects.with_columns_of(scene.objects))
         return result
 
-    def scene(self, item: Draw, with_proposals: bool = True) -> Scene:
+    def scene(self, item: Draw) -> Scene:
         """An item's image as it will be in the batch."""
         scene = self._augmented(item) if self._transforms else self._unchanged(item)
-        if self._transforms and not with_proposals and len(scene.proposals):  # tidying would work out their boxes
-            scene = scene.replace(proposals=scene.proposals.select(()))
         scale_draw, flip_draw = seeds.uniforms(item.seed, 2).tolist()
         scene = self._resized(scene, scale_draw, item.batch_seed)
         if flip_draw < self.flip:

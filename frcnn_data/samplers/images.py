@@ -103,6 +103,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
             flip=(framing.FLIP if train else 0) if flip is ... else flip,
             augment=augment,
             targets=targets,
+            with_proposals=isinstance(self, ProposalSampler),
             decoding=roidb.decoding._replace(
                 levels=checked_levels(model.get("levels")) or roidb.levels,
                 bands=roidb.decoding.bands or checked_bands(model.get("bands")),
@@ -168,7 +169,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         return image_batch(self._framing.batch(items, scenes, allocate), scenes, ids, self._category_ids)
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ImageBatch:
-        scenes = [self._framing.scene(item, with_proposals=False) for item in items]
+        scenes = [self._framing.scene(item) for item in items]
         return self._image_batch(items, scenes, allocate)
 
 
