@@ -27,6 +27,12 @@ _MAX_STACK = 1 << 22
 _STEPS_BETWEEN_CHECKS = 1 << 16
 _MAX_STEPS_A_BYTE = 0.75  # real files take half a step a byte at most; each step may cost 100 bytes of memory
 _FREE_STEPS = 1 << 22
+# The two dozen opcodes with which protocol 4 writes each further array, up to its bytes; and those after them.
+_GET, _SIDE = rb"(h.|j....)", rb"(K.|M..|J...\0)"
+_ARRAY_START = re.compile(
+    rb"h(.)h.K\0\x85\x94h.\x87\x94R\x94\(K\x01%b(?:\x85|%b\x86)\x94%b\x89B(....)" % (_SIDE, _SIDE, _GET), re.DOTALL
+)
+_ARRAY_END = b"\x94t\x94b"
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class _Unbuilt:
         self.value = value
 
 
-_NAMES = {
+_ALLOWED = {
     ("numpy", "ndarray"),
     ("numpy", "dtype"),
     ("_codecs", "encode"),
@@ -55,6 +61,7 @@ _NAMES = {
     ("mmengine.structures.instance_data", "InstanceData"),
     ("detectron2.structures.boxes", "BoxMode"),
 }
+_NAMES = {name: _Name(name) for _, name in _ALLOWED}
 
 
 class _Finished(Exception):
@@ -71,6 +78,7 @@ class _Machine:
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, object] = {}
+        self.unkept = 0  # entries of the memo that no pickler refers to again
         self.encoded: dict[str, bytes] = {}
 
     def run(self) -> object:
@@ -116,7 +124,7 @@ class _Machine:
         raise ValueError(f"byte {self.at - 1:,} is not an opcode that plain data uses")
 
     def memoize(self) -> None:
-        self.memo[len(self.memo)] = self.stack[-1]
+        self.memo[len(self.memo) + self.unkept] = self.stack[-1]
 
     def put(self, index: int) -> None:
         self.memo[index & 0xFFFFFFFF] = self.stack[-1]
@@ -126,8 +134,26 @@ class _Machine:
         self.stack.append(value.value if type(value) is _Unbuilt else value)
 
     def get_by_byte(self) -> None:
-        self.at += 1
-        self.get(self.data[self.at - 1])
+        if not ((found := _ARRAY_START.match(self.data, self.at - 1)) and self.push_whole_array(found)):
+            self.at += 1
+            self.get(self.data[self.at - 1])
+
+    def push_whole_array(self, found: re.Match[bytes]) -> bool:
+        """In one step, which is several times faster. False leaves it to the opcodes."""
+        maker, rows, columns, dtype, size = found.groups()
+        start, stop = found.end(), found.end() + int.from_bytes(size, "little")
+        kind = getattr(self.memo.get(int.from_bytes(dtype[1:], "little")), "value", None)
+        if self.memo.get(maker[0]) is not _NAMES["_reconstruct"] or self.data[stop : stop + 4] != _ARRAY_END:
+            return False
+        if not isinstance(kind, np.dtype):
+            return False
+        shape = [int.from_bytes(side[1:], "little") for side in (rows, columns) if side]
+        self.stack.append(np.frombuffer(self.view[start:stop], kind).reshape(shape))
+        self.unkept += 2
+        self.memoize()
+        self.unkept += 3
+        self.at = stop + 4
+        return True
 
     def push_byte(self) -> None:
         self.stack.append(self.data[self.at])
@@ -151,10 +177,10 @@ class _Machine:
         self.stack.append(int.from_bytes(self.take(size), "little", signed=True))
 
     def push_name(self, module: object, name: object) -> None:
-        if not (isinstance(module, str) and isinstance(name, str) and (module, name) in _NAMES):
+        if not (isinstance(module, str) and isinstance(name, str) and (module, name) in _ALLOWED):
             named = f"{module}.{name}" if isinstance(module, str) and isinstance(name, str) else None
             raise ValueError(f"it names {brief(named)}, and only NumPy arrays and plain data are allowed")
-        self.stack.append(_Name(name))
+        self.stack.append(_NAMES[name])
 
     def name_from_stack(self) -> None:
         name = self.stack.pop()

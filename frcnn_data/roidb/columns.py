@@ -9,6 +9,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +93,7 @@ TOP_N = 2000
 INDEXES = "archives"  # the folder, beside the versions, with the indexes of archives and what was unpacked from them
 _FORMAT_1_COLUMNS = [name for name, column in LAYOUT.items() if column.is_identity]
 _FORMAT_1_COLUMNS += ["root_rows", "files", "file_offsets"]
+_SYNC_BYTES = 1 << 27
 _SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified when it is first needed, or by `check`.
 _BULK = ["proposals", "scores", "masks", "dropped_masks", "keypoints"]
 _BULK += [name for name in LAYOUT if name.startswith("original")]
@@ -157,6 +159,9 @@ class ColumnWriter(ExitStack):
         }
         self._hashes = {name: xxhash.xxh3_128() for name in LAYOUT}
         self._rows = dict.fromkeys(LAYOUT, 0)
+        self._syncer = self.enter_context(ThreadPoolExecutor(1))  # so that the disk writes while the build goes on
+        self._syncs: list[Future[None]] = []
+        self._unsynced = dict.fromkeys(LAYOUT, 0)  # bytes
 
     def append(self, name: str, values: ArrayLike) -> None:
         with np.errstate(over="ignore"):
@@ -164,6 +169,10 @@ class ColumnWriter(ExitStack):
         self._files[name].write(rows.data if rows.size else b"")
         self._hashes[name].update(rows.reshape(-1).data)
         self._rows[name] += rows.size // math.prod(LAYOUT[name].row_shape)
+        self._unsynced[name] += rows.nbytes
+        if self._unsynced[name] > _SYNC_BYTES:
+            self._unsynced[name] = 0
+            self._syncs.append(self._syncer.submit(os.fsync, self._files[name].fileno()))
 
     def append_texts(self, name: str, texts: Iterable[bytes]) -> None:
         """Append to the column `{name}s` and its offsets."""
@@ -173,6 +182,8 @@ class ColumnWriter(ExitStack):
         self.append(f"{name}_offsets", offsets[1:] if self._rows[f"{name}_offsets"] else offsets)
 
     def finish(self, meta: Meta) -> None:
+        for earlier in self._syncs:
+            earlier.result()  # a failure is reported only once
         for file in self._files.values():
             sync(file)
         checksums = {name: hasher.hexdigest() for name, hasher in self._hashes.items()}
