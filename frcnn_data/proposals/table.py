@@ -64,6 +64,8 @@ def key_text(key: object, source: str) -> str:
 
 
 def _floats(values: object) -> Floats:
+    if type(values) is np.ndarray and values.dtype == np.float32:  # as nearly all are
+        return values
     if isinstance(values, list | tuple) and values:
         # Shared references can make a small file vast, so its shape is looked at before it is copied.
         row = values[0]

@@ -1,6 +1,7 @@
 """Cleans the proposals, once for every format, and writes each image's best N."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -97,8 +98,11 @@ def _ranked(entries: list[Entry], sizes: Indices, ranking: Ranking) -> _Ranked:
     offsets = offsets_of(counts)
     keys, fates = _clean(boxes, scores, offsets, sizes, ranking.min_area)
     kept = np.minimum(counts - fates[:, _NOT_FINITE:].sum(axis=1), min(ranking.top_n or _DROPPED, _DROPPED))
-    ranked = [np.sort(keys[offsets[slot] : offsets[slot + 1]])[: kept[slot]] for slot in range(len(sizes))]
-    order = np.concatenate(ranked) & 0xFFFFFFFF
+    by_image = [keys[start:stop] for start, stop in pairwise(offsets.tolist())]
+    for own in by_image:
+        own.sort()
+    order = np.concatenate([own[:count] for own, count in zip(by_image, kept.tolist(), strict=True)])
+    order &= 0xFFFFFFFF
     return _Ranked(boxes.take(order, axis=0), scores.take(order), kept, fates)
 
 

@@ -1,12 +1,14 @@
 """Seconds from the imports to the first batch, and memory, on a set the size of COCO train2017. Linux only."""
 
+import os
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 
 from detection import detectron2_batches
-from harness import call, command, endless, megabytes, run_chosen, scratch
+from harness import call, coco100, command, endless, megabytes, run_chosen, scratch
 
 
 def our_batches(sources, **ranks):
@@ -63,6 +65,32 @@ def starts():
         print(f"{name}: {seconds:.2f} s, peak {peak:,.0f} MB", flush=True)
 
 
+def first_run(photos):
+    """Seconds to build a small store and make its first batch."""
+    import torch  # noqa: F401
+
+    import frcnn_data as fd
+
+    with tempfile.TemporaryDirectory() as out:
+        started = time.perf_counter()
+        next(iter(fd.Loader(fd.RoiSampler(fd.build_roidb(*photos, out=out)))))
+        return time.perf_counter() - started
+
+
+def compiling():
+    """With a folder of another release in FRCNN_OTHER_RELEASE, that is timed in turn."""
+    releases = {"this release": {}}
+    if other := os.environ.get("FRCNN_OTHER_RELEASE"):
+        releases[other] = {"PYTHONPATH": other}
+    found = {name: [] for name in releases}
+    for _ in range(3):
+        for name, env in releases.items():
+            with tempfile.TemporaryDirectory() as cache:
+                cold, warm = (call(first_run, env | {"NUMBA_CACHE_DIR": cache}, photos=coco100()) for _ in range(2))
+            found[name].append(cold - warm)
+    print({name: round(statistics.median(seconds), 1) for name, seconds in found.items()})
+
+
 def memory():
     import grown
 
@@ -74,4 +102,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    run_chosen({"starts": starts, "memory": memory})
+    run_chosen({"starts": starts, "compiling": compiling, "memory": memory})
