@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..config.settings import SPLITS, AnySampler, Call, Dataset, Settings
 from ..core.description import Describes, Description
-from ..core.errors import DataError
+from ..core.errors import DataError, several
 from ..core.files import local
 from ..core.report import Example, Report
 from ..core.store import DamagedStore
@@ -40,11 +40,11 @@ def _built(call: Call[Dataset], scratch: str, report: Report) -> Dataset:
         if isinstance(roidb := call(_may_build=False), RoiDB):
             report.add(roidb.findings)
             return roidb
-    if (method := call.arguments.get("proposals")) in METHODS:  # an audit does not spend hours generating them
-        kept = os.path.join(call.arguments["out"], method)
-        call = call.but(
-            proposals=kept if is_generated(kept, SourceWatch(Sources())) else None, missing_proposals="allow"
-        )
+    sources = several(call.arguments.get("proposals"))
+    if any(source in METHODS for source in sources):  # an audit does not spend hours generating them
+        given = {own: os.path.join(call.arguments["out"], own) if own in METHODS else own for own in sources}
+        ready = [path for own, path in given.items() if own == path or is_generated(path, SourceWatch(Sources()))]
+        call = call.but(proposals=ready or None, missing_proposals="allow")
     return call.but(out=scratch)(_report=report)
 
 

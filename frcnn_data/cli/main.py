@@ -73,7 +73,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     own["evaluate"].add_argument("--results", required=True, metavar="FILE", help="in COCO's JSON")
     own["evaluate"].add_argument("--kind", default="bbox", choices=("bbox", "segm", "keypoints"))
     own["evaluate"].add_argument("--rules", choices=("coco", "lvis", "voc07", "voc12"), help="default: coco, or lvis")
-    own["evaluate"].add_argument("--max-detections", type=int, metavar="N", help="how many count in an image")
+    own["evaluate"].add_argument("--max-detections", type=int, metavar="N", help="the most that count, by the rules")
     own["evaluate"].add_argument("--sigmas", type=float, nargs="+", help="the keypoints' tolerances")
     own["evaluate"].add_argument("--train", action="store_true", help="use the training data, and not validation's")
     own["bench"].add_argument("--seconds", type=float, default=5, help="how long (default: %(default)s)")

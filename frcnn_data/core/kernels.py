@@ -1,6 +1,7 @@
 """Decorators for numba kernels.
 
-A cached kernel goes stale when a callee in another file changes, so kernels call only within their file.
+A cached kernel goes stale when a callee in another file changes, so kernels call only within their file, and
+`images/simd.py`.
 """
 
 import sys

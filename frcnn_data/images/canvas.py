@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core.arrays import Array, Doubles, Floats, Octets, Pixels
+from ..geometry.grid import Box
 from ..geometry.warp import Warp
 from .decode import Picture
 from .normalize import Normalize, channel_table
-from .resample import CONTENT, FRAME, Box, normalise_planes, paint
+from .resample import CONTENT, FRAME, normalise_planes, paint
 
 
 class Allocate(Protocol):

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..core import stages
 from ..core.arrays import Indices, Octets, Pixels
+from ..geometry.grid import Box
 from ..geometry.view import View
 from .adjust import Adjustment, adjust, mix
 from .decode import Picture
 from .layer import Blend, Layer
 from .normalize import channel_table
-from .resample import Box, paint
+from .resample import paint
 from .slant import fill_spans, paint_slanted
 
 # Two tiles work out their shared edge apart. If it lay on a pixel's centre, their last digits could open a seam.

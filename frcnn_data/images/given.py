@@ -37,7 +37,8 @@ def rgb_of(image: object, key: str, decoding: Decoding | None = None) -> Pixels:
     array = as_numpy(image.convert("RGB") if isinstance(image, PIL.Image.Image) and not is_deep_photo else image)
     values = np.atleast_3d(array)
     levels, bands = (decoding.levels, decoding.bands) if decoding else (None, None)
-    if values.ndim == 3 and values.shape[2] not in (1, 3) and len(values) in (1, 3):
+    may_be_planes = len(values) in (1, 3) or (bands and len(values) < min(values.shape[1:]))
+    if values.ndim == 3 and values.shape[2] not in (1, 3) and may_be_planes:
         values = values.transpose(1, 2, 0)
     has_colours = array.ndim in (2, 3) and values.size and (values.shape[2] in (1, 3, 4) or bands)
     has_range = values.dtype == np.uint8 or is_deep_photo or (levels and values.dtype.kind in "iuf")
@@ -61,8 +62,9 @@ def image_of(given: Given, key: str, decoding: Decoding, sources: Sources) -> Im
     """`key` names it in an error, unless it has a path."""
     if isinstance(given, str | os.PathLike):
         return _file_at(absolute(given), decoding, sources)
-    if isinstance(given, bytes | bytearray | memoryview | io.IOBase):
-        data = bytes(given.read() if isinstance(given, io.IOBase) else given)
+    given = given.read() if hasattr(given, "read") else given
+    if isinstance(given, bytes | bytearray | memoryview):
+        data = bytes(given)
         return OpenedFile(key, Content(data, Status(len(data), "")), parse_header(data, key), decoding)
     if isinstance(given, PIL.Image.Image) and decoding.exif == "upright":
         given = ImageOps.exif_transpose(given)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.arrays import Array, Doubles, Floats, Indices, Octets, Pixels, Words
 from ..core.kernels import helper, inner_loop, kernel
+from ..geometry.grid import Box
 from .simd import (
     LINE,
     aligned,
@@ -27,7 +28,6 @@ from .simd import (
     whole_vectors,
 )
 
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 Taps = tuple[Indices, Floats]  # for each output, its first source pixel and the weights from there on
 Planes = Array  # [C, H, W] of the output, uint8 or float32
 

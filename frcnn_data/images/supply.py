@@ -48,8 +48,14 @@ class Supply:
         self.cache = CacheFolder(cache) if cache else None
         self._lock = threading.Lock()
         self._under_way: list[int] = []
+        self._ordered: set[int] = set()  # steps that a worker may have taken without having begun
         self._stamps: dict[int, str] = {}  # of files that are slow to ask after, by a hash of their paths
         self._regret = 0.0  # the share of cached images of which a batch needed another size
+
+    def expect(self, number: int) -> None:
+        """That step is to come, so what it needs is kept, even if a later one begins first."""
+        with self._lock:
+            self._ordered.add(number)
 
     @contextmanager
     def step(self, number: int, slots: int, top_up: Callable[[int], None]) -> Iterator[None]:
@@ -59,7 +65,8 @@ class Supply:
         """
         with self._lock:
             self._under_way.append(number)
-            oldest, count = min(self._under_way), len(self._under_way)
+            self._ordered.discard(number)
+            oldest, count = min([*self._under_way, *self._ordered]), len(self._under_way)
         self.recent.forget_before(oldest)
         if len(self.ahead):
             self.ahead.forget_before(oldest - PARTNER_STEPS)

@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Self
 
@@ -133,7 +132,6 @@ class TiledTiff:
         return out
 
 
-@lru_cache(_FILES_KEPT)
 def _parsed(source: Sources, path: str, status: Status) -> TiledTiff | None:
     def read_part(part: range) -> bytes:
         try:
@@ -149,4 +147,10 @@ def _parsed(source: Sources, path: str, status: Status) -> TiledTiff | None:
 
 def open_tiled(source: Sources, path: str) -> TiledTiff | None:
     """None for any other kind of file. Its layout is kept until it changes. A missing file is an OSError."""
-    return _parsed(source, path, source.read(path, part=range(1)).status)
+    status = source.read(path, part=range(1)).status
+    kept = source.parsed.get(path)
+    if kept is None or kept[0] != status:
+        if len(source.parsed) >= _FILES_KEPT:
+            source.parsed.clear()
+        kept = source.parsed[path] = status, _parsed(source, path, status)
+    return kept[1] if isinstance(kept[1], TiledTiff) else None

@@ -1,6 +1,5 @@
 """`make_batch` and `make_batches`: the loader's batches, for pictures that are in no roidb."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from functools import lru_cache
@@ -20,7 +19,7 @@ from ..images.given import Given, decoding_like, image_of
 from ..images.image import Decoded, Image, ImageFile
 from ..proposals.generate import Method
 from ..proposals.methods import METHODS, method_named
-from ..proposals.table import convert
+from ..proposals.table import convert, is_pair
 from ..roidb.columns import TOP_N
 from ..roidb.scoredb import Ranking, best_of
 from ..samplers import assembly
@@ -74,11 +73,7 @@ class _Maker:
     def _proposals(self, image: Image, given: object, key: str) -> Proposals:
         found = self._method(image.decode().pixels.copy()) if self._method else given
         try:
-            match found:
-                case (boxes, scores) if self._method or isinstance(found, tuple):  # else a list of two boxes
-                    entry = convert(boxes, scores)
-                case _:
-                    entry = convert(found, None)
+            entry = convert(*found) if is_pair(found) else convert(found, None)
         except ValueError as error:
             raise ValueError(f"The proposals for {key} are unusable: {error}.") from None
         top_n = self._model.get("top_n", TOP_N) if self._method else None
@@ -86,11 +81,12 @@ class _Maker:
         return Proposals.of(best.boxes, *image.size, best.scores, np.arange(len(best.boxes)))
 
     def _own_id(self, given: Given, place: int) -> ImageId:
-        """Results of one id would be merged, so a second file of one name goes by its path."""
-        if not isinstance(given, str | os.PathLike):
-            return place
-        path = os.fspath(given)
-        return stem(path) if self._paths.setdefault(stem(path), path) == path else path
+        """Results of one id would be merged, and ids are compared as text. So a second claim to one gets another."""
+        if isinstance(given, str | os.PathLike):
+            path = os.fspath(given)
+            is_free = self._paths.setdefault(stem(path), path) == path
+            return stem(path) if is_free else path
+        return place if self._paths.setdefault(str(place), "") == "" else f"images[{place}]"
 
     def items(self, given: Given, place: int, image_id: ImageId | None, proposals: object) -> Iterator[_Item]:
         tiles, key = self._preparation.tiles, f"images[{place}]"
@@ -126,8 +122,8 @@ def _with_entries(images: Iterable[Given], values: object, key: str) -> Iterator
 
 
 def _is_one_image(images: object) -> bool:
-    is_file = isinstance(images, str | bytes | bytearray | memoryview | io.IOBase)
-    return is_file or not isinstance(images, Iterable) or getattr(images, "ndim", 4) < 4
+    is_file = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
+    return is_file or not isinstance(images, Iterable) or getattr(images, "ndim", 0) in (2, 3)
 
 
 def _dimensions(value: Any) -> int:

@@ -49,6 +49,11 @@ class Runner:
             self._lookahead.begin(number, self._coming(position))
             yield
 
+    def expect(self, position: Position) -> None:
+        """For a stream whose workers may begin their steps out of order."""
+        if self._needs_supply is not False:
+            self._supply.expect(self._job.number(position))
+
     def run(self, position: Position, allocate: Allocate) -> Outcome:
         seconds = stages.start()
         warnings: list[str] = []

@@ -79,6 +79,7 @@ class Threads:
 
     def _order_next(self) -> None:
         if (position := next(self._positions, None)) is not None:
+            self._runner.expect(position)
             self._results.append(SimpleQueue())
             self._tasks.put(Task(position, self._results[-1]))
 

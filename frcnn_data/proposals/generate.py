@@ -85,7 +85,7 @@ def _rendering(file: OpenedFile) -> str:
     header, (_, levels, bands, _) = file.header, file.decoding
     if header.is_deep:
         return repr((levels, bands))
-    return repr(bands) if bands and header.format != "JPEG" else ""
+    return repr(bands) if bands else ""
 
 
 def _decoded(data: bytes) -> _Stored:

@@ -3,7 +3,7 @@
 import pickle
 import pickletools
 import struct
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,17 +12,7 @@ from ..core.arrays import Floats
 from ..core.errors import DataError, brief
 from ..core.files import PathLike, replacing
 from . import unpickle
-from .table import COCO, INCLUSIVE, OURS, Entry, ProposalSource, tabulate
-
-
-def _is_pair(entry: object) -> bool:
-    """Whether `entry` is boxes and scores, rather than two boxes."""
-    if not isinstance(entry, tuple | list) or len(entry) != 2:
-        return False
-    boxes = entry[0]
-    if hasattr(boxes, "shape"):
-        return len(boxes.shape) > 1 or 0 in boxes.shape
-    return isinstance(boxes, tuple | list) and (not boxes or isinstance(boxes[0], Sized))
+from .table import COCO, INCLUSIVE, OURS, Entry, ProposalSource, is_pair, tabulate
 
 
 def _from_columns(found: Mapping[object, object], source: str) -> ProposalSource:
@@ -47,7 +37,7 @@ def from_mapping(found: Mapping[Any, Any], source: str) -> ProposalSource:
     if entries and all(isinstance(entry, dict) and "bboxes" in entry for entry in entries):
         boxes = [entry["bboxes"] for entry in entries]
         return tabulate(source, "name", list(found), boxes, [entry.get("scores") for entry in entries])
-    pairs = [entry if _is_pair(entry) else (entry, None) for entry in entries]
+    pairs = [entry if is_pair(entry) else (entry, None) for entry in entries]
     return tabulate(source, "id", list(found), [boxes for boxes, _ in pairs], [scores for _, scores in pairs])
 
 

@@ -1,9 +1,9 @@
 """The table that every proposal reader fills."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -79,6 +79,16 @@ def _floats(values: object) -> Floats:
         raise ValueError
     with np.errstate(over="ignore"):
         return np.asarray(values, np.float32)
+
+
+def is_pair(entry: object) -> TypeGuard[tuple[object, object]]:
+    """Whether `entry` is boxes and scores, rather than two boxes."""
+    if not isinstance(entry, tuple | list) or len(entry) != 2:
+        return False
+    boxes = entry[0]
+    if hasattr(boxes, "shape"):
+        return len(boxes.shape) > 1 or 0 in boxes.shape
+    return isinstance(boxes, tuple | list) and (not boxes or isinstance(boxes[0], Sized))
 
 
 def convert(boxes: object, scores: object, convention: Convention = OURS) -> Entry:

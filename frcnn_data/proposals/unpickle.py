@@ -28,11 +28,13 @@ _STEPS_BETWEEN_CHECKS = 1 << 16
 _MAX_STEPS_A_BYTE = 0.75  # real files take half a step a byte at most; each step may cost 100 bytes of memory
 _FREE_STEPS = 1 << 22
 # The two dozen opcodes with which protocol 4 writes each further array, up to its bytes; and those after them.
-_GET, _SIDE = rb"(h.|j....)", rb"(K.|M..|J...\0)"
+_PARTS = {b"get": rb"(?:h.|j....)", b"side": rb"(?:K.|M..|J...\0)"}
 _ARRAY_START = re.compile(
-    rb"h(.)h.K\0\x85\x94h.\x87\x94R\x94\(K\x01%b(?:\x85|%b\x86)\x94%b\x89B(....)" % (_SIDE, _SIDE, _GET), re.DOTALL
+    rb"(%(get)b)%(get)bK\0\x85\x94%(get)b\x87\x94R\x94"
+    rb"\(K\x01(%(side)b)(?:\x85|(%(side)b)\x86)\x94(%(get)b)\x89B(....)" % _PARTS,
+    re.DOTALL,
 )
-_ARRAY_END = b"\x94t\x94b"
+_ARRAY_END = re.compile(rb"(?:\x95.{8})?\x94t\x94b", re.DOTALL)  # a large one ends its frame
 
 
 @dataclass(frozen=True)
@@ -133,26 +135,25 @@ class _Machine:
         value = self.memo[index]
         self.stack.append(value.value if type(value) is _Unbuilt else value)
 
-    def get_by_byte(self) -> None:
-        if not ((found := _ARRAY_START.match(self.data, self.at - 1)) and self.push_whole_array(found)):
-            self.at += 1
-            self.get(self.data[self.at - 1])
+    def get_or_array(self, size: int) -> None:
+        """A whole array in one step, if one starts here, which is several times faster."""
+        found = _ARRAY_START.match(self.data, self.at - 1)
+        if not (found and self.push_whole_array(found)):
+            self.get(self.number(size))
 
     def push_whole_array(self, found: re.Match[bytes]) -> bool:
-        """In one step, which is several times faster. False leaves it to the opcodes."""
-        maker, rows, columns, dtype, size = found.groups()
-        start, stop = found.end(), found.end() + int.from_bytes(size, "little")
-        kind = getattr(self.memo.get(int.from_bytes(dtype[1:], "little")), "value", None)
-        if self.memo.get(maker[0]) is not _NAMES["_reconstruct"] or self.data[stop : stop + 4] != _ARRAY_END:
+        """False leaves it to the opcodes."""
+        maker, dtype = int.from_bytes(found[1][1:], "little"), int.from_bytes(found[4][1:], "little")
+        start, stop = found.end(), found.end() + int.from_bytes(found[5], "little")
+        kind, end = getattr(self.memo.get(dtype), "value", None), _ARRAY_END.match(self.data, stop)
+        if not (end and self.memo.get(maker) is _NAMES["_reconstruct"] and isinstance(kind, np.dtype)):
             return False
-        if not isinstance(kind, np.dtype):
-            return False
-        shape = [int.from_bytes(side[1:], "little") for side in (rows, columns) if side]
+        shape = [int.from_bytes(side[1:], "little") for side in found.group(2, 3) if side]
         self.stack.append(np.frombuffer(self.view[start:stop], kind).reshape(shape))
         self.unkept += 2
         self.memoize()
         self.unkept += 3
-        self.at = stop + 4
+        self.at = end.end()
         return True
 
     def push_byte(self) -> None:
@@ -265,8 +266,8 @@ _OPCODES: dict[bytes, Callable[[_Machine], object]] = {
     pickle.BINPUT: lambda m: m.put(m.number(1)),
     pickle.LONG_BINPUT: lambda m: m.put(m.number(4)),
     pickle.GET: lambda m: m.get(int(m.line())),
-    pickle.BINGET: _Machine.get_by_byte,
-    pickle.LONG_BINGET: lambda m: m.get(m.number(4)),
+    pickle.BINGET: lambda m: m.get_or_array(1),
+    pickle.LONG_BINGET: lambda m: m.get_or_array(4),
     pickle.NONE: lambda m: m.stack.append(None),
     pickle.NEWTRUE: lambda m: m.stack.append(True),
     pickle.NEWFALSE: lambda m: m.stack.append(False),

@@ -250,8 +250,8 @@ def build_roidb(
             concatenated, and `images`, `split`, `format` and `id_prefix` may then be lists too. None takes `images`
             as unlabelled.
         images: the folder of the pictures, where the annotations do not say.
-        proposals: a proposal file or folder, `{image_id: (boxes [n, 4], scores [n])}`, or "selective_search" or
-            "selective_search_quality" to have them made. A list of them is merged image by image.
+        proposals: a proposal file or folder, `{image_id: (boxes [n, 4], scores [n])}`, or "selective_search" (also
+            with "_quality" or "_tiled" after it) to have them made. A list of them is merged image by image.
         out: the store's folder.
         top_n: how many proposals to keep for each image. None keeps all.
         split: a name, a slice or both: "trainval", "[5000:]", "trainval[:100]".

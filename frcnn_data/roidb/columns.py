@@ -94,7 +94,7 @@ INDEXES = "archives"  # the folder, beside the versions, with the indexes of arc
 _FORMAT_1_COLUMNS = [name for name, column in LAYOUT.items() if column.is_identity]
 _FORMAT_1_COLUMNS += ["root_rows", "files", "file_offsets"]
 _SYNC_BYTES = 1 << 27
-_SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified when it is first needed, or by `check`.
+_SMALL = 1 << 24  # bytes. A larger column that nothing indexes by is verified by `column`, or else only by `check`.
 _BULK = ["proposals", "scores", "masks", "dropped_masks", "keypoints"]
 _BULK += [name for name in LAYOUT if name.startswith("original")]
 

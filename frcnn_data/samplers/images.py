@@ -111,6 +111,8 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         )
         if len(roidb.class_names) > 1 and list(model.get("class_names", roidb.class_names)) != roidb.class_names:
             raise ValueError(f"like has other classes than {roidb.path}. Build it with classes=train.class_names.")
+        if not roidb.lists_classes and model.get("exif", roidb.decoding.exif) != roidb.decoding.exif:
+            raise ValueError(f"like was trained with exif={model['exif']!r}. Build {roidb.path} with that too.")
         self._category_ids = roidb.coco_category_ids
         if not roidb.lists_classes:  # unlabelled images, such as a test split's, take the model's ids
             self._category_ids = list(model.get("category_ids", self._category_ids))

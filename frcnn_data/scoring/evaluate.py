@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from operator import length_hint
 from typing import get_args
 
 import numpy as np
@@ -30,14 +31,14 @@ def _from_all_ranks(results: Results) -> list[Sequence[Result]]:
     return parts
 
 
-def _joined(parts: list[Sequence[Result]], source: str) -> Results:
+def _joined(parts: list[Sequence[Result]], own: Results) -> Results:
     """An image or a tile that several ranks have results for counts once, as other loaders repeat some."""
     owners: dict[tuple[str, str], int] = {}
 
     def owner(row: Result, rank: int) -> int:
         return owners.setdefault((id_text(row.get("image_id")), str(row.get("tile") or row.get("tiles"))), rank)
 
-    return Results([row for rank, rows in enumerate(parts) for row in rows if owner(row, rank) == rank], source)
+    return own.derived([row for rank, rows in enumerate(parts) for row in rows if owner(row, rank) == rank])
 
 
 def _renumber(truth: Dataset) -> tuple[dict[str, int], dict[str, int]]:
@@ -93,8 +94,10 @@ def _detections(results: Results, truth: Dataset, roidb: RoiDB, kind: Kind) -> D
     if kind == "segm":
         shapes: list[object] = [_mask(results, row, truth["images"][images[row] - 1]) for row in kept]
     else:
-        results.refuse_any(lambda row: not hasattr(row["keypoints"], "__len__"), "has `keypoints` that are no list")
-        padded = Results(_padded_points(results.rows, roidb.keypoint_count), results.source)
+        lengths = {3 * len(skeleton.names) for skeleton in roidb.skeletons if skeleton}
+        cause = f"has `keypoints` that are not a flat list of {max(lengths)}: x, y and a confidence for each"
+        results.refuse_any(lambda row: length_hint(row["keypoints"]) not in lengths, cause)
+        padded = results.derived(_padded_points(results.rows, roidb.keypoint_count))
         shapes = padded.numbers("keypoints", 3 * roidb.keypoint_count)[kept].tolist()
         truth["annotations"] = _padded_points(truth["annotations"], roidb.keypoint_count)
     columns = zip(images[kept].tolist(), categories[kept].tolist(), scores[kept].tolist(), shapes, strict=True)
@@ -153,7 +156,7 @@ def evaluate(
     tolerances = _checked_sigmas(sigmas, roidb.keypoint_count) if kind == "keypoints" else None
     found = Results.of(results)
     parts = _from_all_ranks(found) if gather else [found.rows]
-    found = _joined(parts, found.source) if len(parts) > 1 else found
+    found = _joined(parts, found) if len(parts) > 1 else found
     most = 300 if rules == "lvis" else 20 if kind == "keypoints" else 100
     if any(map(is_tiled, found.rows)):
         most = len(found)

@@ -131,12 +131,12 @@ class _Sightings:
 
     def __init__(self, results: Results) -> None:
         self._rows = rows = results.rows
-        self._source = results.source
+        self._results = results
         self._scores = results.numbers("score")
-        self._boxes = Results([{"bbox": row.get(_box_key(row))} for row in rows], results.source).boxes()
+        self._boxes = results.derived([{"bbox": row.get(_box_key(row))} | row for row in rows]).boxes()
         self._boxes[:, 2:] += self._boxes[:, :2]
         named = [row.get("tiles") or [row.get("tile")] for row in rows]
-        tiles = Results([{"tile": tile} for own in named for tile in own], results.source).numbers("tile", 4)
+        tiles = results.derived([{"tile": tile} for own in named for tile in own]).numbers("tile", 4)
         firsts = np.cumsum([0, *map(len, named[:-1])])
         starts, ends = np.minimum.reduceat(tiles[:, :2], firsts), np.maximum.reduceat(tiles[:, 2:], firsts)
         self._frames = np.hstack([starts, ends])
@@ -185,7 +185,7 @@ class _Sightings:
         left, top, right, bottom = _bounds(self._boxes[members]).tolist()
         result = parts[0] | {_box_key(parts[0]): [left, top, right - left, bottom - top]}
         if all("segmentation" in part for part in parts):
-            result["segmentation"] = _union(Results(parts, self._source))
+            result["segmentation"] = _union(self._results.derived(parts))
         if all("keypoints" in part for part in parts):
             points = np.reshape([part["keypoints"] for part in parts], (len(parts), -1, 3))
             surest = points[..., 2].argmax(axis=0)
@@ -211,12 +211,12 @@ class _Sightings:
 
 
 def merged(results: Results, iou: float = 0.5) -> Results:
-    tiled = Results(list(filter(is_tiled, results.rows)), results.source)
+    tiled = results.derived(list(filter(is_tiled, results.rows)))
     if not len(tiled):
         return results
     sightings = _Sightings(tiled)
     others = [row for row in results.rows if not is_tiled(row)]
-    return Results([*map(sightings.joined, sightings.objects(iou)), *others], results.source)
+    return results.derived([*map(sightings.joined, sightings.objects(iou)), *others])
 
 
 def merge_tiles(results: Iterable[Result] | PathLike, iou: float = 0.5) -> list[Result]:

@@ -18,9 +18,10 @@ FIELDS: dict[Kind, str] = {"bbox": "bbox", "segm": "segmentation", "keypoints": 
 
 
 class Results:
-    """Rows, and the `source` that errors about them name."""
+    """Rows, and the `source` that errors about them name. Errors give a row's number if it `is_as_given`."""
 
-    def __init__(self, rows: Sequence[Result], source: str) -> None:
+    def __init__(self, rows: Sequence[Result], source: str, is_as_given: bool = True) -> None:
+        self._is_as_given = is_as_given
         self.rows = rows
         self.source = source
 
@@ -38,11 +39,16 @@ class Results:
         own.refuse_any(lambda row: not isinstance(row, dict), "is not a dict. Join batches' results with `+=`")
         return own
 
+    def derived(self, rows: Sequence[Result]) -> "Results":
+        """Other rows that were made of these."""
+        return Results(rows, self.source, is_as_given=False)
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def error(self, number: int, cause: str) -> DataError:
-        return DataError(f"{self.source}, row {number}: {brief(self.rows[number], 120)} {cause}.")
+        place = f"{self.source}, row {number}" if self._is_as_given else self.source
+        return DataError(f"{place}: {brief(self.rows[number], 120)} {cause}.")
 
     def refuse_any(self, is_bad: Callable[[Result], object], cause: str) -> None:
         if any(map(is_bad, self.rows)):

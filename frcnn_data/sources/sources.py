@@ -65,6 +65,7 @@ class Sources:
 
     def __init__(self, home: Path | None = None, scratch: Scratch | None = None) -> None:
         self.home = home
+        self.parsed: dict[str, tuple[Status, object]] = {}  # by path, the layouts of files that are read in parts
         self._scratch = scratch or Scratch()
         self._lock = threading.RLock()
         self._remotes: dict[str, Web] = {}

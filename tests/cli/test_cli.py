@@ -132,3 +132,9 @@ def test_commands_see_a_config_as_training_does(cli, sources, tmp_path):
     assert "another file" in cli("precompute", config, "--save-proposals", data["proposals"], status=1)
     cli("precompute", config, "val=null", "holdout.fraction=0.5", "--save-proposals", tmp_path / "all.pkl")
     assert fd.build_roidb(**sources | {"proposals": tmp_path / "all.pkl"}, out=tmp_path / "out").proposal_counts.all()
+
+
+def test_check_makes_no_proposals_for_a_method_in_a_list(cli, sources, monkeypatch):
+    monkeypatch.setattr("frcnn_data.proposals.generate.generate", None)
+    audit = json.loads(cli("check", "--json", "--proposals=selective_search", **sources))
+    assert audit["train"]["quota_filled"]["foreground"] == 1

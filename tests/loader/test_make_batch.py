@@ -77,6 +77,14 @@ def test_arrays_tensors_and_pillow_images_give_their_files_batch(photos):
         assert [seen(fd.make_batch(image, like)) for image in kinds] == [expected] * len(kinds)
 
 
+def test_bands_may_come_first_and_a_folder_must_have_the_models_exif(photos, tmp_path):
+    like = saved(fd.ImageSampler(photos(exif="stored", bands=(2, 1, 0))))
+    five = np.dstack([NOISE, NOISE])[..., :5]
+    assert seen(fd.make_batch(five.transpose(2, 0, 1), like)) == seen(fd.make_batch(five, like))
+    with pytest.raises(ValueError, match="exif='stored'"):
+        fd.ImageSampler(fd.build_roidb(images=tmp_path / "images", out=tmp_path / "bare"), like=like)
+
+
 def test_deep_pictures_get_the_training_sets_levels(tmp_path):
     values = NOISE[..., 0].astype(np.uint16) * 2
     write(tmp_path / "a.png", encoded(values, "PNG"))
@@ -122,6 +130,10 @@ def test_frames_are_taken_as_they_are_needed(roidb):
 def test_ids_are_plain_and_distinct_and_a_lone_images_may_be_in_a_list(roidb, tmp_path):
     like, paths = fd.ImageSampler(roidb), [write(tmp_path / name / "a.jpg", encoded(NOISE)) for name in "xy"]
     assert fd.make_batch([*paths, paths[0]], like).image_ids == ["a", str(paths[1]), "a"]
+    named = write(tmp_path / "1.jpg", encoded(NOISE))
+    assert fd.make_batch([named, NOISE], like).image_ids == ["1", "images[1]"]
+    assert fd.make_batch([NOISE, NOISE, named], like).image_ids == [0, 1, str(named)]
+    assert len(fd.make_batch(np.array([str(named)] * 3), like).images) == 3
     for ids in (5, [5], (5,), np.array([5]), torch.tensor(5)):
         assert json.dumps(fd.make_batch(paths[0], like, image_ids=ids).image_ids) == "[5]"
     box = [0, 0, 9, 9]

@@ -315,8 +315,9 @@ def test_a_results_file_takes_little_memory_a_box(tmp_path):
 def test_many_arrays_unpickle_as_python_reads_them(tmp_path, protocol):
     rng = np.random.default_rng(0)
     shapes = [(0, 4), (3, 4), (99, 4), (300,), (20_000, 4), (70_000,), (5, 6, 7)]
-    arrays = [rng.random(shape).astype(dtype) for dtype in ("<f4", ">f8", "u2") for shape in shapes * 3]
-    arrays += [np.asfortranarray(arrays[2]), arrays[9], "text", arrays[-3], "text"]
+    arrays = list(map(str, range(300)))  # which push the memo past one byte
+    arrays += [rng.random(shape).astype(dtype) for dtype in ("<f4", ">f8", "u2") for shape in shapes * 3]
+    arrays += [np.asfortranarray(arrays[302]), arrays[309], "text", arrays[-3], "text"]
     (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(arrays, protocol))
     with path.open("rb") as file:
         for found, expected in zip(unpickle.load(file, str(path)), arrays, strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
-from support import NOISE, blank, brightest, coco_of, encoded, random_boxes, slow_iou, torchrun, turned
+from support import NOISE, blank, brightest, coco_of, encoded, random_boxes, slow_iou, torchrun, turned, write
 
 import frcnn_data as fd
 from frcnn_data.geometry.boxes import consensus, support
@@ -237,3 +237,11 @@ def test_generated_proposals_belong_to_their_picture_and_frame(tmp_path):
     assert len(build("val", coco_of(size=(96, 128)))[0].proposals) == 1
     with pytest.raises(fd.DataError, match="has no proposals"):
         build("val", coco_of(size=(128, 96)))
+
+
+def test_other_bands_of_a_jpeg_get_proposals_of_their_own(tmp_path):
+    write(tmp_path / "images/a.jpg", encoded(NOISE))
+    roidbs = (
+        fd.build_roidb(images=tmp_path / "images", bands=own, out=tmp_path / "store") for own in (None, (2, 1, 0))
+    )
+    assert [fd.generate_proposals(roidb, brightest, name="b", out=tmp_path / "out") for roidb in roidbs] == [1, 1]

@@ -13,6 +13,8 @@ from support import COLOURS, batches, blank, by_image, coco_of, contents, shared
 
 import frcnn_data as fd
 from frcnn_data.geometry import grid, run_lengths
+from frcnn_data.images.decode import Picture
+from frcnn_data.images.supply import Supply
 
 TILES = fd.Tiles(64, 0.25)
 
@@ -172,6 +174,15 @@ def test_an_image_is_decoded_once_for_all_its_tiles_or_for_a_visit(tmp_path, mon
     decodes.clear()
     rows = [batch.indices for batch in batches(fd.ImageSampler(roidb, train=True, tiles=TILES), workers=workers)]
     assert len(decodes) <= 1.1 * sum(len(list(groupby(slot))) for slot in zip(*rows)) < len(rows) / 2
+
+
+def test_a_picture_is_kept_for_a_step_that_begins_late():
+    supply, picture = Supply(None, 1), Picture(np.zeros((1, 1, 3), np.uint8))
+    supply.recent.picture("a", 1, 99, lambda: picture)
+    supply.expect(1)
+    for number, is_kept in ((2, True), (1, True), (3, False)):
+        with supply.step(number, 1, print):
+            assert (supply.recent.picture("a", 1, 99, picture._replace) is picture) == is_kept
 
 
 def test_like_repeats_tiles_unless_a_size_is_given(shapes):

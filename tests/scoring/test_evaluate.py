@@ -220,6 +220,7 @@ def test_max_detections(build):
         (hit(), {"kind": "segm"}, "row 0: .* has no `segmentation`. Set kind to 'bbox'"),
         (hit(), {"kind": "keypoints"}, "sigmas must be given"),
         (hit(), {"kind": "segm", "rules": "voc07"}, "by VOC's rules"),
+        (hit(99) | {"tile": [0, 0, 9, 9]}, {}, "results: .* names the image_id"),
         (hit(), {"rules": "lvis"}, "are no LVIS set"),
         (hit(), {"kind": "box"}, "Did you mean 'bbox'"),
     ],
@@ -232,6 +233,9 @@ def test_bad_results_are_named(faces, row, options, message):
 def test_a_mask_of_another_size_and_a_set_without_objects(faces, build):
     with pytest.raises(fd.DataError, match="row 0: .* unusable `segmentation`"):
         fd.evaluate(faces, [hit() | {"segmentation": {"size": [2, 2], "counts": "04"}}], "segm")
+    for points in ([], [1] * 6, 7):
+        with pytest.raises(fd.DataError, match="not a flat list of 9"):
+            fd.evaluate(faces, [hit() | {"keypoints": points}], "keypoints", sigmas=1)
     for rules in ("coco", "voc07"):
         with pytest.raises(fd.DataError, match="has an object to score against"):
             fd.evaluate(build(coco_of({"bbox": [5, 5, 9, 9], "iscrowd": 1})), [hit()], rules=rules)
