@@ -242,7 +242,9 @@ def test_contrast_finds_the_mean_of_a_regular_pattern():
     assert np.abs(flat - 100.0).max() <= 4
 
 
-@pytest.mark.parametrize("steps", permutations([fd.HsvJitter(), fd.ColorJitter(0.5), fd.Photometric(probability=1)]))
+@pytest.mark.parametrize(
+    "steps", list(permutations([fd.HsvJitter(), fd.ColorJitter(0.5), fd.Photometric(probability=1)]))
+)
 def test_colour_steps_run_in_the_order_written(steps):
     together = apart = scene_of(NOISE)
     for step in steps:
