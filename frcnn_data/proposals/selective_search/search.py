@@ -81,7 +81,7 @@ def selective_search(
 
     Args:
         rgb: uint8 [H, W, 3], or gray [H, W].
-        preset: "fast" gives up to 3,000 boxes, and "quality" 6,000 better ones in about four times as long.
+        preset: "fast" gives up to 3,000 boxes, and "quality" 6,000 better ones in about three times as long.
         seed: only breaks near-ties.
     """
     require_choice("preset", preset, PRESETS)
