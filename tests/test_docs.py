@@ -34,7 +34,8 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
         elif language == "yaml":
             (tmp_path / code.split()[1]).write_text(code)
         else:
-            commands = [shlex.split(line)[1:] for line in code.splitlines() if line.startswith("frcnn-data")]
+            lines = [line for line in code.splitlines() if line.startswith("frcnn-data")]
+            commands = [shlex.split(line, comments=True)[1:] for line in lines]
             assert [main(words) for words in commands] == [0] * len(commands)
 
 
