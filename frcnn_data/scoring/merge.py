@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..annotations.table import to_corners
 from ..core.arrays import Doubles, Indices
 from ..core.errors import require_number
 from ..core.files import PathLike
@@ -133,8 +134,8 @@ class _Sightings:
         self._rows = rows = results.rows
         self._results = results
         self._scores = results.numbers("score")
-        self._boxes = results.derived([{"bbox": row.get(_box_key(row))} | row for row in rows]).boxes()
-        self._boxes[:, 2:] += self._boxes[:, :2]
+        boxed = results.derived([{"bbox": row.get(_box_key(row))} | row for row in rows])
+        self._boxes = to_corners(boxed.boxes(), "xywh")
         named = [row.get("tiles") or [row.get("tile")] for row in rows]
         tiles = results.derived([{"tile": tile} for own in named for tile in own]).numbers("tile", 4)
         firsts = np.cumsum([0, *map(len, named[:-1])])

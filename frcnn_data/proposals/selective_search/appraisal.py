@@ -54,6 +54,7 @@ class _Surroundings:
         self._boxes = boxes
         self._sides = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
         self._limits = image.shape[1::-1] * 2
+        self.own = self.grown(0)
 
     def grown(self, share: float, pixels: int = 0) -> Indices:
         """The boxes, with each edge moved outwards."""
@@ -73,7 +74,7 @@ class _Surroundings:
 
     def along(self, side: int, outer: Indices, inner: Indices) -> Doubles:
         """The means of a strip that is as long as that side of each box, and lies between those of two others."""
-        strips = self.grown(0)
+        strips = self.own.copy()
         strips[:, side], strips[:, (side + 2) % 4] = outer[:, side], inner[:, side]
         return self.means(strips)
 
@@ -97,10 +98,10 @@ def _busyness(means: Doubles) -> Doubles:
 
 def _pixel_cues(image: Pixels, boxes: Boxes) -> list[Doubles]:
     around = _Surroundings(image, boxes)
-    own, core_box = around.grown(0), around.grown(-0.25)
+    own, core_box, rim_box = around.own, around.grown(-0.25), around.grown(0.03, 1)
     inside, core, ring = around.means(own), around.means(core_box), around.means(around.grown(0.25, 2), own)
-    rim = around.means(around.grown(0.03, 1), around.grown(-0.07))
-    beyond_rim = around.means(around.grown(0.15, 3), around.grown(0.03, 1))
+    rim = around.means(rim_box, around.grown(-0.07))
+    beyond_rim = around.means(around.grown(0.15, 3), rim_box)
     outer, edge = around.grown(0.15, 2), (around.grown(0.02, 1), around.grown(-0.04, -1))
     steps = [_separation(around.along(side, outer, own), around.along(side, own, core_box)) for side in range(4)]
     edges = [np.log1p(around.along(side, *edge)[:, _GRADIENTS + side % 2]) for side in range(4)]
