@@ -116,7 +116,8 @@ def test_show_picks_images_and_leaves_rois_out(cli, tmp_path, choice):
 def test_show_picks_the_tiles_that_hold_a_class(cli, sources, tmp_path):
     words = "sampler.tiles={size: 24}", "val_sampler.images_per_batch=1", "holdout.fraction=0.3", "--val", "--no-rois"
     cli("show", *words, **sources, classes="blue", to=tmp_path, batches=3)
-    for path in tmp_path.glob("batch_*.png"):
+    assert len(paths := list(tmp_path.glob("batch_*.png"))) == 3
+    for path in paths:
         assert (np.asarray(Image.open(path)) == colour_of_label(3)).all(axis=2).any()
 
 
