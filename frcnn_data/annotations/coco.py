@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import unquote
 
 import msgspec
@@ -14,6 +15,7 @@ from ..core.arrays import Doubles, Indices
 from ..core.documents import parse_json, to_json
 from ..core.errors import DataError, brief
 from ..core.files import stem
+from ..core.work import uncollected
 from ..geometry import segmentations
 from ..geometry.boxes import CROWD, IGNORED, OBJECT
 from ..geometry.keypoints import Skeleton
@@ -160,13 +162,14 @@ def _classes(dataset: _Dataset, reading: Reading) -> tuple[list[str], list[Categ
 def _rows(wanted: list[ImageId], row_of: dict[str, int]) -> Indices:
     """Ids are compared as text. -1 stands for one that `row_of` lacks."""
     found = {id: row_of.get(str(id), -1) for id in set(wanted)}
-    return np.array([found[id] for id in wanted], np.int64)
+    return np.fromiter(map(found.__getitem__, wanted), np.int64, len(wanted))
 
 
 def _boxes(annotations: list[_Annotation], reading: Reading) -> Doubles:
     """Corners. A missing bbox comes from the segmentation."""
     numbers = [item.bbox if item.bbox and len(item.bbox) == 4 else NO_BOX for item in annotations]
-    boxes = to_corners(np.array(numbers, np.float64).reshape(-1, 4), reading.settings.box_format)
+    listed = np.fromiter(chain.from_iterable(numbers), np.float64, 4 * len(numbers))  # None becomes NaN
+    boxes = to_corners(listed.reshape(-1, 4), reading.settings.box_format)
     for row in np.flatnonzero(np.isnan(boxes[:, 0])):
         annotation = annotations[row]
         if not annotation.bbox:
@@ -309,6 +312,7 @@ def _locate(images: list[_Image], reading: Reading) -> tuple[str, Located]:
     return root, located
 
 
+@uncollected()
 def read(reading: Reading, data: bytes) -> Annotations:
     dataset = parse_json(data, _Dataset, reading.name)
     class_names, category_ids, class_of = _classes(dataset, reading)

@@ -9,6 +9,7 @@ import unicodedata
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
@@ -97,7 +98,7 @@ def _open_descriptor(path: str) -> tuple[int, os.stat_result]:
     return descriptor, status
 
 
-def open_regular(path: str) -> BinaryIO:
+def open_regular(path: str) -> BufferedReader:
     """Open a file for reading. A FIFO or a device, which might never end, raises OSError."""
     return os.fdopen(_open_descriptor(path)[0], "rb")
 

@@ -8,12 +8,24 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import TypeVar, cast
+from typing import SupportsFloat, TypeVar, cast
 
 import numba
+import numpy as np
+from llvmlite.binding import ModuleRef
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+
+from .work import uncollected
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+# For `int` in a kernel, which numba compiles as a function of its own. It also keeps a constant from being a literal,
+# for which a helper is compiled again.
+as_int = cast(Callable[[SupportsFloat], int], np.int64)
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
@@ -36,8 +48,39 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return found
 
 
+class _KernelCompiler(Compiler):  # type: ignore[misc]
+    @uncollected()
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+        return super().compile_extra(function)
+
+
+class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
+    """Instructions that are only ever linked into a kernel's, and are optimised with those."""
+
+    def _optimize_functions(self, module: ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    """numba would make machine code of each helper by itself, and again within each caller up to the kernel."""
+
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+        self.state.flags.no_compile = True
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        entry_point = object().__dir__  # never called: numba only wants a built-in function to know it by
+        result.target_context.insert_user_function(entry_point, result.fndesc, [result.library])
+        return result._replace(entry_point=entry_point)
+
+
 def _compiled(function: Function, nogil: bool = False) -> Function:
-    dispatcher = numba.njit(function, error_model="numpy", nogil=nogil)
+    dispatcher = numba.njit(function, nogil=nogil, pipeline_class=_KernelCompiler, **_OPTIONS)
     with suppress(RuntimeError):  # no folder for the cache is writable
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
@@ -54,9 +97,9 @@ def short_kernel(function: Function) -> Function:
 
 
 def helper(function: Function, **options: object) -> Function:
-    """For a function that only kernels call. It compiles faster, having no entry point for Python."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **options))
+    """For a function that only kernels call. It compiles faster, as Python cannot call it."""
+    compiled = numba.njit(function, no_cpython_wrapper=True, pipeline_class=_HelperCompiler, **_OPTIONS, **options)
+    return cast(Function, compiled)
 
 
 def inner_loop(function: Function) -> Function:

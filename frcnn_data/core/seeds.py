@@ -11,7 +11,7 @@ import xxhash
 
 from .arrays import Doubles, Indices, Seeds
 from .errors import require_int, require_number
-from .kernels import helper, kernel, short_kernel
+from .kernels import as_int, helper, kernel, short_kernel
 
 _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
@@ -21,7 +21,7 @@ def _hash(seed: int, position: int) -> int:
     z = np.uint64(seed) + (np.uint64(position) + np.uint64(1)) * np.uint64(_GOLDEN)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(_FIRST)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(_SECOND)
-    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+    return as_int((z ^ (z >> np.uint64(31))) >> np.uint64(1))
 
 
 @helper
@@ -32,7 +32,7 @@ def _unit(seed: int, position: int) -> float:
 @short_kernel
 def derive(seed: int, stream: int, position: int = 0) -> int:
     """A seed of its own for each `stream` and `position` under `seed`."""
-    return _hash(_hash(_hash(seed, -2), stream), position)
+    return _hash(_hash(_hash(seed, as_int(-2)), stream), position)
 
 
 @short_kernel

@@ -1,10 +1,12 @@
 """Records what a build read, so that a later run can tell cheaply whether any of it changed."""
 
 import os
+import threading
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
 from typing import Literal
@@ -20,6 +22,7 @@ from .retry import PASSING_ERRNOS, patiently
 
 HEAD_BYTES = 16384
 Verdict = Literal["same", "touched", "changed"]
+_CHUNK_BYTES = 1 << 24  # a thread that hashes waits for the GIL twice for each
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000  # FAT's, the longest of the file systems that keep whole seconds
 
@@ -35,7 +38,7 @@ class Dependency(msgspec.Struct, array_like=True, gc=False):
     folders: bytes = b""  # the folders and dangling links whose stamps stand for a listing or a presence
 
 
-def digest_of(parts: Iterable[bytes | Array]) -> str:
+def digest_of(parts: Iterable[bytes | memoryview | Array]) -> str:
     """A hash of byte strings and arrays."""
     hasher = xxhash.xxh3_128()
     for part in parts:
@@ -49,7 +52,8 @@ def digest_of(parts: Iterable[bytes | Array]) -> str:
 def _file_digest(path: str) -> str:
     """A hash of a file of any size."""
     with open_regular(path) as file:
-        return digest_of(iter(lambda: file.read(1 << 20), b""))
+        chunk = memoryview(np.empty(_CHUNK_BYTES, np.uint8).data)
+        return digest_of(chunk[:size] for size in iter(lambda: file.readinto(chunk), 0))
 
 
 def _tick(status: os.stat_result) -> int:
@@ -186,6 +190,7 @@ class Watch:
     def __init__(self) -> None:
         self.dependencies: list[Dependency] = []
         self._listings: dict[tuple[str, ...], list[str]] = {}
+        self._expected: dict[str, tuple[threading.Thread, Dependency]] = {}
 
     def compare(self, dependencies: list[Dependency]) -> Verdict:
         """How the disk stands to `dependencies`. If it is "touched", only stamps differ, and they hold the new ones."""
@@ -216,8 +221,25 @@ class Watch:
         self.dependencies.append(Dependency("head" if head else "content", os.fsencode(path), stamp, digest))
         return data
 
+    def expect(self, path: str) -> None:
+        """Begin to hash a file that may be added later. That also brings it off the disk while other work goes on."""
+        dependency = Dependency("content", os.fsencode(path), "", "")
+
+        def observe() -> None:
+            with suppress(OSError):  # `add` meets it again
+                _observe(dependency)
+
+        thread = threading.Thread(target=observe, name="frcnn_data hasher", daemon=True)
+        thread.start()
+        self._expected[path] = thread, dependency
+
     def add(self, path: str) -> None:
         """For a file that the caller is about to read by other means."""
+        if path in self._expected:
+            thread, dependency = self._expected.pop(path)
+            thread.join()
+            if dependency.digest:
+                return self.dependencies.append(dependency)
         self._record(Dependency("content", os.fsencode(path), "", ""))
 
     def walk(self, root: str, suffixes: Collection[str]) -> list[str]:

@@ -1,9 +1,11 @@
-"""Long jobs: progress bars, and an ordered map over threads."""
+"""Long jobs: progress bars, an ordered map over threads, and a rest for the garbage collector."""
 
+import gc
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -20,6 +22,18 @@ def progress(items: Iterable[In], title: str, total: int | None = None) -> Itera
     """`items`, with a bar on standard error once they have taken two seconds."""
     bar: Iterable[In] = _Bar(items, desc=title, total=total, delay=2, mininterval=1, leave=False)
     return bar
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For work that makes millions of objects. The garbage collector would walk them, and torch's, again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def core_count() -> int:

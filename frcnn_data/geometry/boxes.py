@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.arrays import Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Octets
-from ..core.kernels import helper, kernel, short_kernel
+from ..core.kernels import as_int, helper, kernel, short_kernel
 
 OBJECT, CROWD, IGNORED = range(3)  # the kinds of annotation; an image lists its objects first
 FREE, NOT_BACKGROUND, NEVER = range(3)  # what a candidate may be sampled as
@@ -146,7 +146,7 @@ def choose(pool: Indices, draws: Doubles) -> Indices:
     """One of `pool` for each uniform draw, without replacement. Reorders `pool`."""
     count = min(len(pool), len(draws))
     for i in range(count):
-        other = i + int(draws[i] * (len(pool) - i))
+        other = i + as_int(draws[i] * (len(pool) - i))
         pool[i], pool[other] = pool[other], pool[i]
     return pool[:count]
 
@@ -240,9 +240,9 @@ def add_target_moments(
     """Add the count, sum and sum of squares of `images`' foreground targets to `moments` [labels, 3, 4]."""
     for image in images:
         start, stop = offsets[image], offsets[image + 1]
-        truths = np.int64(truth_counts[image])  # else `match` would be compiled a second time
+        truths = as_int(truth_counts[image])
         own = proposals[proposal_offsets[image] : proposal_offsets[image + 1]]
-        best, matched, status = match(boxes[start:stop], kinds[start:stop], truths, own)  # type: ignore[arg-type]
+        best, matched, status = match(boxes[start:stop], kinds[start:stop], truths, own)
         foreground, _ = pools(best, status, fg_iou, 0.0, 0.0)
         for row in foreground:
             truth = start + matched[row]

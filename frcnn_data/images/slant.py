@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Doubles, Floats, Indices, Octets, Pixels, Words
 from ..core.kernels import finite_loop, inner_loop, kernel
-from .simd import add_times, aligned, copy_into, lanes_at, plus, prefetch, put_lanes, quad_of, times, whole_vectors
+from .simd import add_times, aligned, copy_into, lanes_at, prefetch, put_lanes, quad_of, whole_vectors
 
 Line = tuple[float, float, float, float, int, int]  # a source point, its steps, and the output's columns
 Axis = tuple[int, float, int]  # the source's size along it, the filter's reach, and how many taps cover that
@@ -73,9 +73,9 @@ def _weigh_taps(origin: float, step: float, axis: Axis, count: int, firsts: Firs
 def _pairs(octets: Octets, starts: Firsts, stride: int, across: Floats, down: Floats, quads: Floats) -> None:
     """Two taps each way. Each output's red, green and blue are one vector of four."""
     for i in range(len(starts)):
-        upper = times(lanes_at(octets, starts[i], 8), down[0, i])
+        upper = lanes_at(octets, starts[i], 8) * down[0, i]
         both = add_times(upper, lanes_at(octets, starts[i] + stride, 8), down[1, i])
-        put_lanes(quads, 4 * i, add_times(times(quad_of(both, 0), across[0, i]), quad_of(both, 3), across[1, i]))
+        put_lanes(quads, 4 * i, add_times(quad_of(both, 0) * across[0, i], quad_of(both, 3), across[1, i]))
 
 
 @inner_loop
@@ -84,14 +84,14 @@ def _fours(
 ) -> None:
     """Likewise for four taps across and any number of `rows`. If it `adds`, the result joins what is there."""
     for i in range(len(starts)):
-        sums = times(lanes_at(octets, starts[i], _LOAD), down[0, i])
+        sums = lanes_at(octets, starts[i], _LOAD) * down[0, i]
         for row in range(1, rows):
             sums = add_times(sums, lanes_at(octets, starts[i] + row * stride, _LOAD), down[row, i])
-        total = times(quad_of(sums, 0), across[0, i])
+        total = quad_of(sums, 0) * across[0, i]
         total = add_times(total, quad_of(sums, 3), across[1, i])
         total = add_times(total, quad_of(sums, 6), across[2, i])
         total = add_times(total, quad_of(sums, 9), across[3, i])
-        put_lanes(quads, 4 * i, plus(total, lanes_at(quads, 4 * i, 4)) if adds else total)
+        put_lanes(quads, 4 * i, total + lanes_at(quads, 4 * i, 4) if adds else total)
 
 
 @inner_loop
@@ -129,7 +129,7 @@ def _deal(quads: Floats, levels: Octets, words: Words, line: Octets, out: Octets
         shift = np.uint32(8 * channel)
         for i in range(len(words)):
             line[i] = words[i] >> shift
-        copy_into(out[channel, row, span[0] :], line, span[1] - span[0])
+        copy_into(out[channel, row], span[0], line, 0, span[1] - span[0])
 
 
 @inner_loop

@@ -13,6 +13,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,6 +21,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.documents import refuse_other_files
 from ..core.errors import DataError, brief
+from ..core.work import uncollected
 
 _PLAIN_DTYPE = re.compile(r"[biufSUO]\d{1,4}")
 _VIEW_FROM = 256  # bytes; shorter strings may be keys, so they are copied
@@ -66,6 +68,13 @@ _ALLOWED = {
 _NAMES = {name: _Name(name) for _, name in _ALLOWED}
 
 
+@lru_cache(4096)
+def _array_numbers(groups: tuple[bytes, ...]) -> tuple[int, int, tuple[int, ...], int]:
+    """Of `_ARRAY_START`: its maker's and its dtype's places in the memo, its shape, and how many bytes it has."""
+    maker, *shape, dtype = (int.from_bytes(opcode[1:], "little") for opcode in groups[:4] if opcode)
+    return maker, dtype, tuple(shape), int.from_bytes(groups[4], "little")
+
+
 class _Finished(Exception):
     pass
 
@@ -76,6 +85,7 @@ class _Machine:
     def __init__(self, data: mmap.mmap) -> None:
         self.data = data
         self.view = memoryview(data)
+        self.octets = np.frombuffer(data, np.uint8)
         self.at = 0
         self.stack: list[Any] = []
         self.marks: list[int] = []
@@ -143,13 +153,12 @@ class _Machine:
 
     def push_whole_array(self, found: re.Match[bytes]) -> bool:
         """False leaves it to the opcodes."""
-        maker, dtype = int.from_bytes(found[1][1:], "little"), int.from_bytes(found[4][1:], "little")
-        start, stop = found.end(), found.end() + int.from_bytes(found[5], "little")
-        kind, end = getattr(self.memo.get(dtype), "value", None), _ARRAY_END.match(self.data, stop)
+        maker, dtype, shape, size = _array_numbers(found.groups())
+        start = found.end()
+        kind, end = getattr(self.memo.get(dtype), "value", None), _ARRAY_END.match(self.data, start + size)
         if not (end and self.memo.get(maker) is _NAMES["_reconstruct"] and isinstance(kind, np.dtype)):
             return False
-        shape = [int.from_bytes(side[1:], "little") for side in found.group(2, 3) if side]
-        self.stack.append(np.frombuffer(self.view[start:stop], kind).reshape(shape))
+        self.stack.append(self.octets[start : start + size].view(kind).reshape(shape))  # it refuses an object dtype
         self.unkept += 2
         self.memoize()
         self.unkept += 3
@@ -316,6 +325,7 @@ _OPCODES: dict[bytes, Callable[[_Machine], object]] = {
 _STEPS = [_OPCODES.get(bytes([opcode]), _Machine.refuse) for opcode in range(256)]
 
 
+@uncollected()
 def load(file: BinaryIO, path: str) -> object:
     """The pickle's value. Sets become lists, MMDetection's objects dicts, and long byte strings memory views."""
     if not os.fstat(file.fileno()).st_size:

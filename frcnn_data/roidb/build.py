@@ -175,6 +175,9 @@ class _Build:
 
     def write(self, version: Path) -> None:
         recipe, report = self.recipe, self.report
+        for source in recipe.proposals:
+            if isinstance(source, str):
+                self.watch.expect(source)
         readings = [Reading(source, recipe.reader, self.watch, report) for source in recipe.sources]
         table = concatenate([read_source(reading) for reading in readings], report)
         lists_classes = bool(table.class_names)

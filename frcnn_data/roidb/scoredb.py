@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..annotations.table import Annotations
 from ..core.arrays import Boxes, Floats, Indices
@@ -25,6 +26,7 @@ _FATES = (
 )
 _CLIPPED, _NOT_FINITE, _EMPTY, _SMALL = range(4)
 _DROPPED = 2**63 - 1  # sorts last
+_INFINITE = 0x7F800000  # as a float32's bits
 _NO_ENTRY = Entry(np.empty((0, 4), np.float32), np.empty(0, np.float32))
 _FRAMES_SAMPLED = 200
 _IMAGES_A_CHUNK = 64
@@ -64,30 +66,42 @@ class _Ranked(NamedTuple):
 
 
 @kernel
-def _clean(boxes: Boxes, scores: Floats, offsets: Indices, sizes: Indices, min_area: float) -> tuple[Indices, Indices]:
-    """Clip `boxes` in place. Gives keys that sort by descending score, then by row; and [images, fates] counts."""
-    keys = np.full(len(boxes), _DROPPED, np.int64)
-    fates = np.zeros((len(sizes), 4), np.int64)
+def _clean(
+    boxes: Boxes,
+    bits: NDArray[np.int32],
+    offsets: Indices,
+    sizes: Indices,
+    min_area: float,
+    keys: Indices,
+    fates: Indices,
+) -> None:
+    """Clip `boxes` in place, and count their `fates` by image. `keys` sort by descending score, then by row.
+
+    `bits` are those of the scores.
+    """
     zero = np.float32(0)
-    bits = (scores + zero).view(np.int32)  # adding 0 clears -0
     for image in range(len(sizes)):
         width, height = np.float32(sizes[image, 0]), np.float32(sizes[image, 1])
-        for row in range(offsets[image], offsets[image + 1]):
+        clipped = 0
+        for row in range(np.uint64(offsets[image]), np.uint64(offsets[image + 1])):
             a, b, c, d = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
             x1, y1, x2, y2 = max(a, zero), max(b, zero), min(c, width), min(d, height)
-            if not np.isfinite(np.float64(a) + b + c + d) or np.isnan(scores[row]):
-                fates[image, _NOT_FINITE] += 1
+            # A float's bits sort as its size does. NaN's are past infinity's.
+            size = bits[row] & 0x7FFFFFFF
+            if not np.isfinite(np.float64(a) + b + c + d) or size > _INFINITE:
+                fate = _NOT_FINITE
             elif x2 - x1 <= 0.01 or y2 - y1 <= 0.01:
-                fates[image, _EMPTY] += 1
+                fate = _EMPTY
             elif (x2 - x1) * (y2 - y1) < min_area:
-                fates[image, _SMALL] += 1
+                fate = _SMALL
             else:
-                fates[image, _CLIPPED] += (a < 0) | (b < 0) | (c > width) | (d > height)
+                clipped += (a < 0) | (b < 0) | (c > width) | (d > height)
                 boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3] = x1, y1, x2, y2
-                # A float's bits sort as it does, once a negative one's are turned over.
-                ascending = np.int64(bits[row]) ^ (0x7FFFFFFF if bits[row] < 0 else 0)
-                keys[row] = ~ascending << 32 | row
-    return keys, fates
+                keys[row] = (size if bits[row] < 0 else -size) << 32 | np.int64(row)
+                continue
+            keys[row] = _DROPPED
+            fates[image, fate] += 1
+        fates[image, _CLIPPED] = clipped
 
 
 def _ranked(entries: list[Entry], sizes: Indices, ranking: Ranking) -> _Ranked:
@@ -96,7 +110,8 @@ def _ranked(entries: list[Entry], sizes: Indices, ranking: Ranking) -> _Ranked:
     scores = np.concatenate([entry.scores for entry in entries])
     counts = np.reshape([len(entry.scores) for entry in entries], (len(sizes), -1)).sum(axis=1)
     offsets = offsets_of(counts)
-    keys, fates = _clean(boxes, scores, offsets, sizes, ranking.min_area)
+    keys, fates = np.empty(len(scores), np.int64), np.zeros((len(sizes), len(_FATES)), np.int64)
+    _clean(boxes, scores.view(np.int32), offsets, sizes, ranking.min_area, keys, fates)
     kept = np.minimum(counts - fates[:, _NOT_FINITE:].sum(axis=1), min(ranking.top_n or _DROPPED, _DROPPED))
     by_image = [keys[start:stop] for start, stop in pairwise(offsets.tolist())]
     for own in by_image:

@@ -144,7 +144,7 @@ class Passes:
         else:
             last = [_topped_up(rest, group, size) for rest, group in zip(rests, groups, strict=True) if len(rest)]
         batches = np.concatenate(whole + last).reshape(-1, size)
-        return batches[seeds.permutation(seeds.derive(seed, _BATCHES), len(batches))]
+        return batches[seeds.permutation(seeds.derive(seed, _BATCHES, 0), len(batches))]
 
     def _pass_at(self, seed: int, position: int) -> tuple[Indices, int]:
         """Its batches, and which is that step's. Steps before the first come from passes with negative numbers."""
