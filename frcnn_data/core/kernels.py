@@ -16,6 +16,8 @@ from llvmlite.binding import ModuleRef
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager
+from numba.core.targetconfig import ConfigStack
 
 from .work import uncollected
 
@@ -48,17 +50,15 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return found
 
 
-class _KernelCompiler(Compiler):  # type: ignore[misc]
-    @uncollected()
-    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
-        return super().compile_extra(function)
-
-
-class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
-    """Instructions that are only ever linked into a kernel's, and are optimised with those."""
+class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
+    """It is optimised once, as a whole, and not a function at a time before that."""
 
     def _optimize_functions(self, module: ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
+
+
+class _HelperCode(_KernelCode):
+    """It is only ever linked into a kernel's. numba would optimise and assemble it alone, and again in each caller."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -67,12 +67,26 @@ class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-class _HelperCompiler(Compiler):  # type: ignore[misc]
-    """numba would make machine code of each helper by itself, and again within each caller up to the kernel."""
+class _Compiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[PassManager]:
+        """numba compiles `min`, `np.empty` and the like anew for each set of its callers' flags. These do not matter."""
+        seen = ConfigStack().top()
+        seen.release_gil = seen.no_compile = seen.no_cpython_wrapper = False
+        return super().define_pipelines()
 
+
+class _KernelCompiler(_Compiler):
+    @uncollected()
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+        self.state.library = _KernelCode(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _HelperCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         self.state.flags.no_compile = True
-        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = _HelperCode(self.state.targetctx.codegen(), function.__qualname__)
         result = super().compile_extra(function)
         entry_point = object().__dir__  # never called: numba only wants a built-in function to know it by
         result.target_context.insert_user_function(entry_point, result.fndesc, [result.library])

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.arrays import Boxes, Doubles, Flags, Floats, Indices, Kinds, Labels, Octets
-from ..core.kernels import as_int, helper, kernel, short_kernel
+from ..core.kernels import as_int, helper, inner_loop, kernel, short_kernel
 
 OBJECT, CROWD, IGNORED = range(3)  # the kinds of annotation; an image lists its objects first
 FREE, NOT_BACKGROUND, NEVER = range(3)  # what a candidate may be sampled as
 CROWD_COVER = 0.7
 IGNORED_IOU = 0.5
+_CROWD_ABOVE, _IGNORED_ABOVE = np.float32(CROWD_COVER), np.nextafter(np.float32(IGNORED_IOU), np.float32(0))
 _AREA = 4  # the row of `_columns` after the four corners
 
 Matched = NDArray[np.int32]  # for each candidate, an object's row or -1
@@ -46,17 +47,21 @@ def are_slivers(
     return found
 
 
+@inner_loop
+def _lay_out(boxes: Boxes, columns: Floats, start: int) -> None:
+    for row in range(len(boxes)):
+        x1, y1, x2, y2 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+        i = np.uint64(start + row)
+        columns[0, i], columns[1, i], columns[2, i], columns[3, i] = x1, y1, x2, y2
+        columns[_AREA, i] = (x2 - x1) * (y2 - y1)
+
+
 @helper
 def _columns(first: Boxes, second: Boxes) -> Floats:
     """[5, N]: the corners and area of both sets of boxes, laid out so that loops over them vectorise."""
     columns = np.empty((5, len(first) + len(second)), np.float32)
-    for corner in range(4):
-        for i in range(len(first)):
-            columns[corner, i] = first[i, corner]
-        for i in range(len(second)):
-            columns[corner, len(first) + i] = second[i, corner]
-    for i in range(columns.shape[1]):
-        columns[_AREA, i] = (columns[2, i] - columns[0, i]) * (columns[3, i] - columns[1, i])
+    _lay_out(first, columns, as_int(0))
+    _lay_out(second, columns, len(first))
     return columns
 
 
@@ -64,14 +69,14 @@ def _columns(first: Boxes, second: Boxes) -> Floats:
 def _overlaps(columns: Floats, box: Floats, over_union: bool, out: Floats) -> None:
     """Each of `columns`' intersection with `box`, over their union or over its own area."""
     x1, y1, x2, y2 = box[0], box[1], box[2], box[3]
-    area = (x2 - x1) * (y2 - y1)
     zero = np.float32(0)  # a plain 0 would make the loop float64
+    counted = np.float32(over_union)  # a branch would have the loop compiled twice
+    area = (x2 - x1) * (y2 - y1) * counted
     for i in range(len(out)):
         width = max(min(columns[2, i], x2) - max(columns[0, i], x1), zero)
         height = max(min(columns[3, i], y2) - max(columns[1, i], y1), zero)
         shared = width * height
-        whole = columns[_AREA, i] + area - shared if over_union else columns[_AREA, i]
-        out[i] = shared / whole if shared > 0 else zero
+        out[i] = shared / (columns[_AREA, i] + area - shared * counted) if shared > 0 else zero
 
 
 @kernel
@@ -113,14 +118,11 @@ def match(annotated: Boxes, kinds: Kinds, truths: int, proposals: Boxes) -> tupl
             for i in range(count):
                 matched[i] = row if overlaps[i] > best[i] else matched[i]
                 best[i] = max(overlaps[i], best[i])
-        elif kinds[row] == CROWD:
-            for i in range(truths, count):
-                if overlaps[i] > np.float32(CROWD_COVER):
-                    status[i] = NEVER
         else:
-            for i in range(truths, count):
-                if overlaps[i] >= np.float32(IGNORED_IOU) and status[i] == FREE:
-                    status[i] = NOT_BACKGROUND
+            above, mark = (_CROWD_ABOVE, NEVER) if kinds[row] == CROWD else (_IGNORED_ABOVE, NOT_BACKGROUND)
+            for i in range(count):
+                if overlaps[i] > above and i >= truths and status[i] < mark:
+                    status[i] = mark
     for i in range(truths):  # two objects may share a box, and each keeps its own class
         best[i] = 1
         matched[i] = i
@@ -250,7 +252,7 @@ def add_target_moments(
             for i in range(4):
                 moments[labels[truth], 0, i] += 1
                 moments[labels[truth], 1, i] += deltas[i]
-                moments[labels[truth], 2, i] += deltas[i] ** 2
+                moments[labels[truth], 2, i] += deltas[i] * deltas[i]
 
 
 @kernel

@@ -303,7 +303,9 @@ to_boundary: Any = intrinsic(prefer_literal=True)(_to_boundary)
 @helper
 def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """Scratch that starts a cache line. numba's own starts half of one, so that every other vector would split."""
-    room = np.zeros(count + LINE, dtype)
+    room = np.empty(count + LINE, dtype)
+    for at in range(len(room)):  # `np.zeros` is three times as slow to compile
+        room[at] = 0
     start = to_boundary(room, 0, LINE)
     return room[start : start + count]
 
