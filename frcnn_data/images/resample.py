@@ -14,6 +14,7 @@ from ..core.kernels import as_int, helper, inner_loop, kernel
 from ..geometry.grid import Box
 from .simd import (
     LINE,
+    Lanes,
     aligned,
     channel_at,
     copy_into,
@@ -95,6 +96,28 @@ def _widen_row(row: Octets, starts: Indices, places: Octets, shares: Floats, out
             put_lanes(out, at + channel * width + x, left + share * (rights[channel] - left))
 
 
+@inner_loop
+def _between(rows: Floats, above: int, below: int, share: float) -> Lanes:
+    upper = lanes_at(rows, above, _LANES)
+    return upper + (lanes_at(rows, below, _LANES) - upper) * share
+
+
+@inner_loop
+def _deliver_between(
+    rows: Floats, above: int, below: int, share: float, mean: float, gain: float, out: Planes, at: int, width: int
+) -> None:
+    """Blend two of `rows` into one of `out`. Its ends are left until last, to keep this busiest of loops short."""
+    head = min(to_boundary(out, at, _LANES) % _LANES, width)
+    lines = (width - head) // _LANES
+    for line in range(lines):
+        x = head + line * _LANES
+        deliver(out, at + x, _between(rows, above + x, below + x, share), mean, gain, _LANES)
+    end = head + lines * _LANES
+    for x, wanted in ((as_int(0), head), (end, width - end)):
+        if wanted:
+            deliver(out, at + x, _between(rows, above + x, below + x, share), mean, gain, wanted)
+
+
 @helper
 def _enlarge(source: Pixels, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, table: Floats) -> None:
     """Two taps each way on RGB. Columns go first, because there are fewer source rows than output rows."""
@@ -126,12 +149,7 @@ def _enlarge(source: Pixels, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, 
             above, below = (top % 2 * 3 + plane) * padded, ((top + 1) % 2 * 3 + plane) * padded
             at = _row_start(out, channel, box[1] + y, box[0])
             prefetch(out, at + width - 1 + _AHEAD * out.shape[2])
-            x, wanted = 0, to_boundary(out, at, _LANES)
-            while x < width:
-                upper = lanes_at(widened, above + x, _LANES)
-                levels = upper + (lanes_at(widened, below + x, _LANES) - upper) * share
-                deliver(out, at + x, levels, mean, gain, min(wanted, width - x))
-                x, wanted = x + wanted, _LANES
+            _deliver_between(widened, above, below, share, mean, gain, out, at, width)
 
 
 @inner_loop

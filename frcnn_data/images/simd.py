@@ -24,6 +24,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..core.kernels import helper
 
 Intrinsic = tuple[Signature, Callable[..., object]]  # what it takes, and what writes its instructions
+Lanes = Any  # in a kernel, a vector of float32
 Values = Sequence[ir.Value]
 
 LINE = 64  # bytes in a cache line
