@@ -23,15 +23,18 @@ class Nested(ABC):
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     """A copy of `value`'s structure, with `function` applied to each array, tensor and canvas in it."""
-    if type(value) in _PLAIN:
+    kind = type(value)
+    if kind is np.ndarray:
+        return function(value)
+    if kind in _PLAIN:
         return value
-    if type(value) is list:
+    if kind is list:
         return [map_arrays(function, item) for item in value]
     if hasattr(value, "__array__"):
         return function(value)
     if isinstance(value, list | tuple):
         items = [map_arrays(function, item) for item in value]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)  # `_make` is a named tuple's
+        return value._make(items) if hasattr(value, "_make") else kind(items)  # `_make` is a named tuple's
     if isinstance(value, Nested):
         return value.map_arrays(function)
     if isinstance(value, Mapping):

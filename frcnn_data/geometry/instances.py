@@ -206,7 +206,7 @@ class Objects(Instances, frozen=True, kw_only=True):
     @property
     def truth_count(self) -> int:
         """How many are neither crowds nor ignored."""
-        return len(self.kinds) - int(np.count_nonzero(self.kinds))
+        return self.kinds.tolist().count(OBJECT)  # several times faster than NumPy, on so few
 
     @property
     def has_extras(self) -> bool:
@@ -261,7 +261,7 @@ class Objects(Instances, frozen=True, kw_only=True):
 
     def truths_first(self) -> Self:
         """In the order that matching and batches need."""
-        if np.count_nonzero(self.kinds[: self.truth_count]):
+        if any(self.kinds.tolist()[: self.truth_count]):
             return self._take(self.kinds.argsort(kind="stable"))
         return self
 
@@ -274,7 +274,7 @@ class Objects(Instances, frozen=True, kw_only=True):
 
     @property
     def _follows_masks(self) -> bool:
-        return any(map(_is_slanted, self.views)) and bool(self.masks.are_present.any())
+        return bool(len(self.masks.codes) and any(map(_is_slanted, self.views)) and self.masks.are_present.any())
 
     @property
     def _is_tightened(self) -> bool:

@@ -40,6 +40,8 @@ class RecentPictures:
 
     def forget_before(self, step: int) -> None:
         """They are freed one for each decode. All at once, the allocator would give back pages that it needs again."""
+        if not (self._entries or self._spent):
+            return
         with self._lock:
             keys = [key for key, entry in self._entries.items() if entry.last_step < step]
             self._spent = [picture for key in keys if (picture := self._entries.pop(key).picture)]

@@ -1,12 +1,11 @@
 """What one run of a loader has between files and their pictures: reading ahead, recent pictures and the cache.
 
-A worker makes its batch within `Supply.step`, and images find the supply there. Outside one they read and decode
+A worker makes its batch after `Supply.begin_step`, and images then find the supply. Otherwise they read and decode
 for themselves, and get the same pixels.
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import NamedTuple
@@ -57,9 +56,8 @@ class Supply:
         with self._lock:
             self._ordered.add(number)
 
-    @contextmanager
-    def step(self, number: int, slots: int, top_up: Callable[[int], None]) -> Iterator[None]:
-        """While this thread makes a batch of so many `slots`. `number` counts steps from the start of training.
+    def begin_step(self, number: int, slots: int, top_up: Callable[[int], None]) -> None:
+        """This thread makes a batch of so many `slots`, until `end_step`. `number` counts from the start of training.
 
         `top_up(number)` is called whenever the batch has taken a file, which makes room to read another ahead.
         """
@@ -71,12 +69,11 @@ class Supply:
         if len(self.ahead):
             self.ahead.forget_before(oldest - PARTNER_STEPS)
         _current.step = Step(self, number, slots * (PARTNER_STEPS + count), top_up)
-        try:
-            yield
-        finally:
-            _current.step = None
-            with self._lock:
-                self._under_way.remove(number)
+
+    def end_step(self, number: int) -> None:
+        _current.step = None
+        with self._lock:
+            self._under_way.remove(number)
 
     def close(self) -> None:
         self.ahead.stop()

@@ -26,9 +26,8 @@ class Recycler:
                 raw = self._idle.pop()  # the newest is likeliest to be in cache
                 if size <= len(raw) <= 4 * size:
                     return raw
-                if not len(raw) < size <= 2 * len(raw):  # else the new buffer replaces it
-                    self._idle.appendleft(raw)
-        raw = np.empty(size + size // 4 + _ALIGNMENT, np.uint8)  # room for a larger batch; untouched pages are free
+                self._idle.appendleft(raw)
+        raw = np.empty(size + size // 2 + _ALIGNMENT, np.uint8)  # room for a larger batch; untouched pages are free
         return raw[-raw.ctypes.data % _ALIGNMENT :]
 
     def __call__(self, shape: tuple[int, ...], dtype: DTypeLike, /) -> Array:

@@ -1,7 +1,6 @@
 """Runs a job's steps in one process, within a supply that reads their files ahead."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 from ..core import stages
@@ -41,13 +40,18 @@ class Runner:
         if self._supply.cache and position >= (self._first.epoch + 1, self._first.step + self._job.world_size):
             self._supply.cache.end_epoch()
 
-    @contextmanager
-    def _supplied(self, position: Position, slots: int) -> Iterator[None]:
+    def _make_supplied(
+        self, items: Sequence[object], position: Position, allocate: Allocate, warnings: list[str]
+    ) -> object:
         number = self._job.number(position)
         self._note_epoch(position)
-        with self._supply.step(number, slots, self._lookahead.top_up):
+        self._supply.begin_step(number, len(items), self._lookahead.top_up)
+        try:
             self._lookahead.begin(number, self._coming(position))
-            yield
+            stages.charge("plan")
+            return self._job.make(items, position, allocate, warnings)
+        finally:
+            self._supply.end_step(number)
 
     def expect(self, position: Position) -> None:
         """For a stream whose workers may begin their steps out of order."""
@@ -60,9 +64,9 @@ class Runner:
         items = self._job.items(position)
         if self._needs_supply is None and len(items):  # batches of data in memory take microseconds, so it would show
             self._needs_supply = bool(self._job.cache or self._job.sampler.wanted(items))
-        with self._supplied(position, len(items)) if self._needs_supply else nullcontext():
-            stages.charge("plan")
-            batch = self._job.make(items, position, allocate, warnings)
+        stages.charge("plan")
+        make = self._make_supplied if self._needs_supply else self._job.make
+        batch = make(items, position, allocate, warnings)
         stages.charge("sample")
         return Outcome(batch, seconds, warnings)
 

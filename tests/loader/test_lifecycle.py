@@ -104,6 +104,16 @@ def test_memory_is_reused_once_nothing_refers_to_it():
     assert allocate((900, 100), np.float32).ctypes.data == address
 
 
+def test_one_large_batch_does_not_cost_the_usual_ones_their_memory():
+    allocate = Recycler(4)
+    usual = allocate((1000, 100), np.float32)
+    usual[:] = 7
+    del usual
+    large = allocate((1900, 100), np.float32)
+    large[:] = 0
+    assert (allocate((1000, 100), np.float32) == 7).all()
+
+
 def test_a_thousand_abandoned_iterators_leave_nothing_behind(roidb):
     def usage():
         return workers_alive(), psutil.Process().num_fds(), psutil.Process().memory_info().rss

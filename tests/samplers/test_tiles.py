@@ -181,8 +181,9 @@ def test_a_picture_is_kept_for_a_step_that_begins_late():
     supply.recent.picture("a", 1, 99, lambda: picture)
     supply.expect(1)
     for number, is_kept in ((2, True), (1, True), (3, False)):
-        with supply.step(number, 1, print):
-            assert (supply.recent.picture("a", 1, 99, picture._replace) is picture) == is_kept
+        supply.begin_step(number, 1, print)
+        assert (supply.recent.picture("a", 1, 99, picture._replace) is picture) == is_kept
+        supply.end_step(number)
 
 
 def test_like_repeats_tiles_unless_a_size_is_given(shapes):
