@@ -169,9 +169,8 @@ def reduction_for(header: Header, shrink: float) -> int:
 
 def _decode_stored(data: bytes, header: Header, path: str, decoding: Decoding, reduction: int) -> Picture:
     if header.format == "JPEG":
-        wanted = (-(-header.width // reduction), -(-header.height // reduction)) if reduction > 1 else (0, 0)
         try:
-            return Picture(jpeg.decode(data, decoding.gray, *wanted), reduction)
+            return Picture(jpeg.decode(data, decoding.gray, header.width, header.height, reduction), reduction)
         except ValueError as error:
             if "subsampling" not in str(error):  # a valid layout that only OpenCV reads
                 raise ImageError(f"{path} is a damaged JPEG: {error}.") from None

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import simplejpeg
 
 from ..core.arrays import Pixels
@@ -156,15 +157,18 @@ def _is_only_padded(data: bytes) -> bool:
     return all(_is_whole(header, stretch) for header, stretch in pieces)
 
 
-def decode(data: bytes, gray: bool, width: int, height: int) -> Pixels:
-    """The picture at the smallest scale that covers `width` x `height`. Damage raises ValueError.
+def decode(data: bytes, gray: bool, width: int, height: int, reduction: int) -> Pixels:
+    """A picture of that size, made `reduction` times smaller. Damage raises ValueError.
 
     Never give it a lossless file: the decoder does not reduce those, and overruns the smaller buffer.
     """
+    width, height = -(-width // reduction), -(-height // reduction)
+    least = {"min_width": width, "min_height": height} if reduction > 1 else {}
+    # The decoder writes aligned rows around the caches, from where they would have to be fetched again to be painted.
+    unaligned = np.empty(width * height * (1 if gray else 3) + 1, np.uint8)[1:]
 
     def pixels_of(data: bytes, strict: bool = True) -> Pixels:
-        colours = "GRAY" if gray else "RGB"
-        return simplejpeg.decode_jpeg(data, colours, min_width=width, min_height=height, strict=strict)
+        return simplejpeg.decode_jpeg(data, "GRAY" if gray else "RGB", buffer=unaligned, strict=strict, **least)
 
     try:
         return pixels_of(data)

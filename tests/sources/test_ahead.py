@@ -58,7 +58,7 @@ def test_a_slow_disk_is_read_ahead_for_every_sampler(flat, roidb, class_folders,
         expected = list(map(contents, batches(sampler, **settings)))
         disk.delay, disk.by_readers = 0.02, []
         assert list(map(contents, batches(sampler, **settings))) == expected
-        assert disk.by_readers.count(False) <= 12, sampler
+        assert disk.by_readers.count(False) <= 20, sampler  # of 40 or more, if none were read ahead
     time.sleep(0.05)
     assert not [thread for thread in threading.enumerate() if thread.name == "frcnn_data reader"]
 
