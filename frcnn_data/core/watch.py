@@ -226,7 +226,7 @@ class Watch:
         dependency = Dependency("content", os.fsencode(path), "", "")
 
         def observe() -> None:
-            with suppress(OSError):  # `add` meets it again
+            with suppress(OSError, DataError):  # `add` meets it again
                 _observe(dependency)
 
         thread = threading.Thread(target=observe, name="frcnn_data hasher", daemon=True)
@@ -239,7 +239,8 @@ class Watch:
             thread, dependency = self._expected.pop(path)
             thread.join()
             if dependency.digest:
-                return self.dependencies.append(dependency)
+                self.dependencies.append(dependency)
+                return
         self._record(Dependency("content", os.fsencode(path), "", ""))
 
     def walk(self, root: str, suffixes: Collection[str]) -> list[str]:

@@ -37,6 +37,7 @@ Planes = Array  # [C, H, W] of the output, uint8 or float32
 ORIGIN, STEP, CONTENT, FRAME, PLACEMENT_SIZE = 0, 2, 4, 8, 12
 
 # A channel table is float32 [4, channels]: output channel c is (source[CHANNEL] - MEAN) * GAIN.
+# For uint8 those two must be 0 and 1.
 CHANNEL, MEAN, GAIN, FILL = range(4)
 
 _AHEAD = 4  # rows. A picture that was decoded some steps ago has left the caches, so they are asked for early.
@@ -72,10 +73,12 @@ def _ask_for(source: Pixels, start: int, count: int) -> None:
 
 
 @inner_loop
-def _row_start(out: Planes, channel: int, y: int, x: int) -> int:
-    """The place of that pixel. The line that holds its like in a later row is asked for, as it is not streamed."""
-    at = (channel * out.shape[1] + y) * out.shape[2] + x
-    prefetch(out, at + _AHEAD * out.shape[2])
+def _begin_row(out: Planes, channel: int, y: int, box: Box) -> int:
+    """The place where row `y` of `box` starts. A later row's ends are asked for, as those lines are not streamed."""
+    at = (channel * out.shape[1] + box[1] + y) * out.shape[2] + box[0]
+    later = at + _AHEAD * out.shape[2]
+    prefetch(out, later)
+    prefetch(out, later + box[2] - box[0] - 1)
     return at
 
 
@@ -147,8 +150,7 @@ def _enlarge(source: Pixels, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, 
         for channel in range(3):
             plane, mean, gain = as_int(table[CHANNEL, channel]), table[MEAN, channel], table[GAIN, channel]
             above, below = (top % 2 * 3 + plane) * padded, ((top + 1) % 2 * 3 + plane) * padded
-            at = _row_start(out, channel, box[1] + y, box[0])
-            prefetch(out, at + width - 1 + _AHEAD * out.shape[2])
+            at = _begin_row(out, channel, y, box)
             _deliver_between(widened, above, below, share, mean, gain, out, at, width)
 
 
@@ -212,8 +214,7 @@ def _filter(source: Pixels, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, t
             put_lanes(levels, x, lanes_at(quads, x, 32))
         for channel in range(channels):
             plane, mean, gain = as_int(table[CHANNEL, channel]), table[MEAN, channel], table[GAIN, channel]
-            at = _row_start(out, channel, box[1] + y, box[0])
-            prefetch(out, at + width - 1 + _AHEAD * out.shape[2])
+            at = _begin_row(out, channel, y, box)
             x, wanted = 0, to_boundary(out, at, _LANES)
             while x < width:
                 deliver(out, at + x, channel_at(levels, 4 * x, _LANES, plane), mean, gain, min(wanted, width - x))
@@ -234,12 +235,12 @@ def _copy(source: Pixels, out: Planes, box: Box, x: int, y: int, x_step: int, y_
 
 @inner_loop
 def _fill(out: Planes, channel: int, box: Box, level: np.float32, mean: np.float32, gain: np.float32) -> None:
-    left, top, right, bottom = box
-    for y in range(top, bottom if left < right else top):
-        at = _row_start(out, channel, y, left)
+    width = box[2] - box[0]
+    for y in range(box[3] - box[1] if width else 0):
+        at = _begin_row(out, channel, y, box)
         x, wanted = 0, to_boundary(out, at, _LANES)
-        while x < right - left:
-            deliver(out, at + x, lanes_of(level, _LANES), mean, gain, min(wanted, right - left - x))
+        while x < width:
+            deliver(out, at + x, lanes_of(level, _LANES), mean, gain, min(wanted, width - x))
             x, wanted = x + wanted, _LANES
 
 

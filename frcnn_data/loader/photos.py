@@ -154,12 +154,13 @@ def make_batches(
     """
     maker = _Maker(like, proposals, device, dtype)
     size = None if images_per_batch is None else require_int("images_per_batch", images_per_batch)
-    proposals = None if isinstance(proposals, str) or callable(proposals) else proposals
-    given: Any = (images, image_ids, proposals)
+    own_boxes: object = None if isinstance(proposals, str) or callable(proposals) else proposals
+    own_ids: object = image_ids
     if _is_one_image(images):
-        given = [images], _as_list(image_ids, 0), _as_list(proposals, 2)
-    ids, boxes = _with_entries(given[0], given[1], "image_ids"), _with_entries(given[0], given[2], "proposals")
-    items = (item for place, image in enumerate(given[0]) for item in maker.items(image, place, next(ids), next(boxes)))
+        images, own_ids, own_boxes = [cast(Given, images)], _as_list(own_ids, 0), _as_list(own_boxes, 2)
+    images = cast(Iterable[Given], images)
+    ids, boxes = _with_entries(images, own_ids, "image_ids"), _with_entries(images, own_boxes, "proposals")
+    items = (item for place, image in enumerate(images) for item in maker.items(image, place, next(ids), next(boxes)))
     return map(maker.batch, iter(lambda: list(islice(items, size)), []))
 
 

@@ -1,5 +1,6 @@
 """What the detection samplers share: images are augmented, resized, flipped and painted into one canvas."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -162,6 +163,8 @@ class Framing:
                     file.decode()
 
     def _augmented(self, item: Draw) -> Scene:
+        if self._partners:
+            time.sleep(0)  # a batch of mosaics would keep the GIL from the loop and the other workers for milliseconds
         scene = self._unchanged(item)
         partners = self._partners.of(item, self._unchanged) if self._partners else None
         context = Context(

@@ -68,6 +68,8 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
 
     batch_size: int
 
+    _has_rois = False
+
     def __init__(
         self,
         roidb: RoiDB,
@@ -103,7 +105,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
             flip=(framing.FLIP if train else 0) if flip is ... else flip,
             augment=augment,
             targets=targets,
-            with_proposals=isinstance(self, ProposalSampler),
+            with_proposals=self._has_rois,
             decoding=roidb.decoding._replace(
                 levels=checked_levels(model.get("levels")) or roidb.levels,
                 bands=roidb.decoding.bands or checked_bands(model.get("bands")),
@@ -132,7 +134,7 @@ class ImageSampler(BaseSampler[Draw, ImageBatch]):
         elif own_tiles := self._framing.preparation.tiles:
             self._grid = TileGrid(own_tiles.counts(roidb.sizes), self.batch_size)
         self._settle(
-            ProposalSampler if isinstance(self, ProposalSampler) else ImageSampler,
+            ProposalSampler if self._has_rois else ImageSampler,
             **self._framing.settings(),
             train=self.train,
             images_per_batch=self.batch_size,
@@ -181,6 +183,8 @@ class ProposalSampler(ImageSampler):
     It takes the settings of `ImageSampler`, which describes them. Row j of an image's ROIs is its stored proposal j,
     unless a crop has dropped some, and no object is among them. With `like`, `box_stats` are the training sampler's.
     """
+
+    _has_rois = True
 
     def make(self, items: Sequence[Draw], allocate: Allocate) -> ProposalBatch:
         scenes = [self._framing.scene(item) for item in items]

@@ -118,6 +118,15 @@ def test_cleaning_comes_before_the_top_n_and_ties_keep_their_order(build):
     assert build(ONE, {1: boxes[5:]})[0].proposals.tolist() == boxes[5:]
 
 
+def test_every_float_ranks_as_a_stable_sort_has_it(build):
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-45, -1e-45, 3.4e38, -3.4e38]
+    bits = np.random.default_rng(0).integers(0, 2**32, 500, np.uint32)
+    scores = np.concatenate([np.float32(edges * 2), bits.view(np.float32)])
+    boxes = [[row / 100, 1, 50, 50] for row in range(len(scores))]
+    kept = sorted(np.flatnonzero(~np.isnan(scores)), key=lambda row: -scores[row])
+    assert (100 * build(ONE, {1: (boxes, scores)})[0].proposals[:, 0]).round().tolist() == kept
+
+
 def test_several_sources_merge_by_score(build):
     roidb = build(ONE, [{1: ([[1, 1, 9, 9], [2, 2, 9, 9]], [0.1, 0.9])}, {"1": ([[3, 3, 9, 9]], np.float32(0.5))}])
     assert roidb[0].proposals[:, 0].tolist() == [2, 3, 1]

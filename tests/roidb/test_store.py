@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import shutil
@@ -33,6 +34,33 @@ def test_it_is_rebuilt_when_a_source_or_setting_changes_and_never_otherwise(own_
     (own_sources["images"] / "3.png").unlink()
     with pytest.raises(fd.DataError, match=r"3\.png is missing"):
         version(top_n=5)
+
+
+def test_a_proposal_file_that_is_hashed_meanwhile_is_watched_to_its_last_byte(own_sources, tmp_path, monkeypatch):
+    def version():
+        return fd.build_roidb(**own_sources, out=tmp_path / "out").columns.version
+
+    monkeypatch.setattr(watch, "_CHUNK_BYTES", 100)
+    first, path = version(), own_sources["proposals"]
+    os.utime(path)
+    assert version() == first
+    path.write_bytes(path.read_bytes() + b".")
+    assert version() != first
+    path.unlink()
+    with pytest.raises(fd.DataError, match=r"proposals\.pkl cannot be read: No such file"):
+        version()
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_build_leaves_the_garbage_collector_as_it_was(own_sources, tmp_path, is_on):
+    own_sources["proposals"].write_bytes(b"\x80\x04]")
+    (gc.enable if is_on else gc.disable)()
+    try:
+        with pytest.raises(fd.DataError, match="ends too soon"):
+            fd.build_roidb(**own_sources, out=tmp_path / "out")
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
 
 
 def test_proposals_in_memory_are_compared_by_content(sources, tmp_path):
