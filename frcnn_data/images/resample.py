@@ -83,16 +83,17 @@ def _begin_row(out: Planes, channel: int, y: int, box: Box) -> int:
 
 
 @inner_loop
-def _widen_row(row: Octets, starts: Indices, places: Octets, shares: Floats, out: Floats, at: int) -> None:
-    """Interpolate an RGB `row` into three planes of `out`, from `at`.
+def _widen_row(octets: Octets, row: int, starts: Indices, places: Octets, shares: Floats, out: Floats, at: int) -> None:
+    """Interpolate the RGB pixels from `octets[row]` into three planes of `out`, from `at`.
 
     The left neighbours of four outputs lie within five pixels: at their `places`, from their entry in `starts`.
     """
     width = len(shares)
     for eighth in range(width // 8):
-        x, first, second = 8 * eighth, starts[np.uint64(2 * eighth)], starts[np.uint64(2 * eighth + 1)]
-        lefts = pixels_at(row, first, second, places, 4 * x)
-        rights = pixels_at(row, first + 3, second + 3, places, 4 * x)
+        x = 8 * eighth
+        first, second = row + starts[np.uint64(2 * eighth)], row + starts[np.uint64(2 * eighth + 1)]
+        lefts = pixels_at(octets, first, second, places, 4 * x)
+        rights = pixels_at(octets, first + 3, second + 3, places, 4 * x)
         share = lanes_at(shares, x, 8)
         for channel in range(3):
             left = lefts[channel]
@@ -136,16 +137,20 @@ def _enlarge(source: Pixels, out: Planes, box: Box, x_taps: Taps, y_taps: Taps, 
         starts[x // 4], shares[x] = 3 * least - first, x_weights[2 * own + 1]
         for channel in range(3):
             places[4 * x + channel] = 3 * (xs[own] - least) + channel
-    row = aligned(count + 16, np.uint8)  # with room for the last shuffle's reach
+    roomy = aligned(count + 16, np.uint8)  # for a row whose last vector would pass the source's end
     widened = aligned(6 * padded + _LANES, np.float32)  # the latest even source row, then the latest odd
     held = -2  # the upper of those two
     for y in range(len(ys)):
         top = ys[y]
         for needed in range(top, top + 2):
             if not held <= needed <= held + 1:
-                _ask_for(source, (needed + _AHEAD) * stride + first, count)
-                copy_into(row, 0, source, needed * stride + first, count)
-                _widen_row(row, starts, places, shares, widened, needed % 2 * 3 * padded)
+                start, at = needed * stride + first, needed % 2 * 3 * padded
+                _ask_for(source, start + _AHEAD * stride, count)
+                if start + len(roomy) <= source.size:
+                    _widen_row(source, start, starts, places, shares, widened, at)
+                else:
+                    copy_into(roomy, 0, source, start, count)
+                    _widen_row(roomy, as_int(0), starts, places, shares, widened, at)
         held, share = top, y_weights[2 * y + 1]
         for channel in range(3):
             plane, mean, gain = as_int(table[CHANNEL, channel]), table[MEAN, channel], table[GAIN, channel]
