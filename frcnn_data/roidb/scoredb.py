@@ -170,12 +170,14 @@ def write_proposals(
             _check_frames(source, images.sizes, report)
         readers = max(readers_for(source.table.source) or 0 for source in sources)  # entries may be files of their own
         chunks = spans(len(images.ids), _IMAGES_A_REMOTE_CHUNK if readers else _IMAGES_A_CHUNK)
-        threads = readers or min(core_count(), _MAX_THREADS)
+        threads = readers or min(max(core_count() - 1, 1), _MAX_THREADS)  # writing takes a core
         results = thread_map(lambda chunk: _best_of(sources, chunk, images.sizes, ranking, report), chunks, threads)
+        fates = np.zeros((len(images.ids), len(_FATES)), np.int64)
         for chunk, ranked in zip(progress(chunks, "Ranking proposals"), results, strict=True):
             out.append("proposals", ranked.boxes)
             out.append("scores", ranked.scores)
             counts[chunk.start : chunk.stop] = ranked.counts
-            for what, column in zip(_FATES, ranked.fates.T, strict=True):
-                report.count(what, column.sum(), images.examples(chunk.start + np.flatnonzero(column)))
+            fates[chunk.start : chunk.stop] = ranked.fates
+        for what, column in zip(_FATES, fates.T, strict=True):
+            report.count(what, column.sum(), images.examples(np.flatnonzero(column)))
     out.append("proposal_offsets", offsets_of(counts))

@@ -56,8 +56,8 @@ def starts():
 
     sources, found = grown.coco(), {"detectron2": [], "first build": [], "later start": []}
     for _ in range(3):
+        shutil.rmtree(scratch("large-store"), ignore_errors=True)  # well before the build, as the disk is busy after it
         found["detectron2"].append(call(detectron2, sources=sources))
-        shutil.rmtree(scratch("large-store"), ignore_errors=True)
         for name in ("first build", "later start"):
             found[name].append(call(frcnn_data, sources=sources))
     for name, runs in found.items():
