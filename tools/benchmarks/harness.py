@@ -113,10 +113,12 @@ def call(function, env=None, **arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def read_through(folder):
-    """Bring its files into the page cache. A virtual machine may drop them within a minute."""
-    for file in Path(folder).iterdir():
-        file.read_bytes()
+def read_through(path):
+    """Bring a file, or a folder's, into the page cache. A virtual machine may drop them within a minute."""
+    for file in Path(path).iterdir() if Path(path).is_dir() else [Path(path)]:
+        with file.open("rb") as opened:
+            while opened.read(1 << 20):
+                pass
 
 
 def race(title, ours, peers, beside=(), rounds=3, **arguments):

@@ -8,7 +8,7 @@ import tempfile
 import time
 
 from detection import detectron2_batches
-from harness import call, coco100, command, endless, megabytes, run_chosen, scratch
+from harness import call, coco100, command, endless, megabytes, read_through, run_chosen, scratch
 
 
 def our_batches(sources, **ranks):
@@ -57,9 +57,10 @@ def starts():
     sources, found = grown.coco(), {"detectron2": [], "first build": [], "later start": []}
     for _ in range(3):
         shutil.rmtree(scratch("large-store"), ignore_errors=True)  # well before the build, as the disk is busy after it
-        found["detectron2"].append(call(detectron2, sources=sources))
-        for name in ("first build", "later start"):
-            found[name].append(call(frcnn_data, sources=sources))
+        for name, start in zip(found, (detectron2, frcnn_data, frcnn_data), strict=True):
+            read_through(sources[0])
+            read_through(sources[2])
+            found[name].append(call(start, sources=sources))
     for name, runs in found.items():
         seconds, peak = map(statistics.median, zip(*runs, strict=True))
         print(f"{name}: {seconds:.2f} s, peak {peak:,.0f} MB", flush=True)
