@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> int:
     write_shapes(folder, "train", 24, seed=1)
     write_shapes(folder, "val", 8, seed=2)
     (config := folder / "demo.yaml").write_text(_CONFIG)
-    say(f"Drew 32 images into {folder}. The first run after installing also compiles kernels, for about a minute.")
+    say(f"Drew 32 images into {folder}. The first run after installing also compiles kernels, for up to a minute.")
     for command, *options in (
         ("precompute", "--save-proposals", str(folder / "train_proposals.pkl")),
         ("check",),
