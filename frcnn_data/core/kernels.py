@@ -69,7 +69,10 @@ class _HelperCode(_KernelCode):
 
 class _Compiler(Compiler):  # type: ignore[misc]
     def define_pipelines(self) -> list[PassManager]:
-        """numba compiles `min`, `np.empty` and the like anew for each set of a caller's flags. These do not matter."""
+        """numba compiles `min`, `np.empty` and the like anew for each set of flags that they see in a caller.
+
+        So the copy that they see loses the three in which kernels and helpers differ, none of which affects them.
+        """
         seen = ConfigStack().top()
         seen.release_gil = seen.no_compile = seen.no_cpython_wrapper = False
         return super().define_pipelines()

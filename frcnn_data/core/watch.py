@@ -22,7 +22,7 @@ from .retry import PASSING_ERRNOS, patiently
 
 HEAD_BYTES = 16384
 Verdict = Literal["same", "touched", "changed"]
-_CHUNK_BYTES = 1 << 24  # a thread that hashes waits for the GIL twice for each
+_CHUNK_BYTES = 1 << 24  # a thread that hashes waits for the GIL twice a chunk
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000  # FAT's, the longest of the file systems that keep whole seconds
 
@@ -223,6 +223,8 @@ class Watch:
 
     def expect(self, path: str) -> None:
         """Begin to hash a file that may be added later. That also brings it off the disk while other work goes on."""
+        if path in self._expected:
+            return
         dependency = Dependency("content", os.fsencode(path), "", "")
 
         def observe() -> None:
@@ -238,7 +240,7 @@ class Watch:
         if path in self._expected:
             thread, dependency = self._expected.pop(path)
             thread.join()
-            if dependency.digest:
+            if dependency.digest and dependency.stamp == _current_stamp(dependency):  # it may have changed since
                 self.dependencies.append(dependency)
                 return
         self._record(Dependency("content", os.fsencode(path), "", ""))

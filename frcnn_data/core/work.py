@@ -24,16 +24,32 @@ def progress(items: Iterable[In], title: str, total: int | None = None) -> Itera
     return bar
 
 
+_is_uncollected = False  # whether it is this package that has the collector off
+
+
+def _collect_again() -> None:
+    global _is_uncollected
+    if _is_uncollected:
+        _is_uncollected = False
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # a child lacks the thread that would switch it on
+    os.register_at_fork(after_in_child=_collect_again)
+
+
 @contextmanager
 def uncollected() -> Iterator[None]:
     """For work that makes millions of objects. The garbage collector would walk them, and torch's, again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
+    global _is_uncollected
+    if was_on := gc.isenabled():
+        _is_uncollected = True
+        gc.disable()
     try:
         yield
     finally:
         if was_on:
-            gc.enable()
+            _collect_again()
 
 
 def core_count() -> int:

@@ -158,13 +158,13 @@ def _is_only_padded(data: bytes) -> bool:
 
 
 def decode(data: bytes, gray: bool, width: int, height: int, reduction: int) -> Pixels:
-    """A picture of that size, made `reduction` times smaller. Damage raises ValueError.
+    """The picture, whose header gives that size, made `reduction` times smaller. Damage raises ValueError.
 
     Never give it a lossless file: the decoder does not reduce those, and overruns the smaller buffer.
     """
     width, height = -(-width // reduction), -(-height // reduction)
     least = {"min_width": width, "min_height": height} if reduction > 1 else {}
-    # The decoder writes aligned rows around the caches, from where they would have to be fetched again to be painted.
+    # It starts at an odd address: the decoder writes aligned rows around the caches, which slows painting.
     unaligned = np.empty(width * height * (1 if gray else 3) + 1, np.uint8)[1:]
 
     def pixels_of(data: bytes, strict: bool = True) -> Pixels:

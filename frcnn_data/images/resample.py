@@ -290,6 +290,7 @@ def paint(sources: Pixels, placements: Doubles, out: Array, table: Floats, is_ov
     """Write each `out[i]` [C, H, W] as `placements[i]` says, from `sources[i]` [h, w, C] or the only source.
 
     If it `is_over` other layers, it writes only the content. Otherwise it writes every pixel.
+    Nothing is checked: the arrays must be contiguous and agree on C, which is 1 or 3, and each placement needs a slot.
     """
     _, height, width, channels = sources.shape
     whole = _whole(out)

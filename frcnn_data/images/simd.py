@@ -220,7 +220,7 @@ def _add_times(_typing: object, total: _Lanes, lanes: _Lanes, weight: Type) -> I
 
 
 def _shuffled(builder: ir.IRBuilder, octets: ir.Value, places: ir.Value) -> ir.Value:
-    """Sixteen bytes, each chosen from those at `octets` by its like at `places`, as the bits of four floats."""
+    """Sixteen bytes, each chosen from `octets` by the matching index at `places`, as the bits of four floats."""
     source, chosen = _load(builder, octets, _BYTE, 16), _load(builder, places, _BYTE, 16)
     result = source.type(None)
     for lane in map(_WORD, range(16)):  # LLVM makes one instruction of this, if it is fenced off from what follows

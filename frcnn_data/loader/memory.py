@@ -26,7 +26,7 @@ class Recycler:
                 raw = self._idle.pop()  # the newest is likeliest to be in cache
                 if size <= len(raw) <= 4 * size:
                     return raw
-                self._idle.appendleft(raw)
+                self._idle.appendleft(raw)  # even if it is too small: the next batch may be of the usual size again
         raw = np.empty(size + size // 2 + _ALIGNMENT, np.uint8)  # room for a larger batch; untouched pages are free
         return raw[-raw.ctypes.data % _ALIGNMENT :]
 

@@ -86,9 +86,9 @@ def _clean(
         for row in range(np.uint64(offsets[image]), np.uint64(offsets[image + 1])):
             a, b, c, d = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
             x1, y1, x2, y2 = max(a, zero), max(b, zero), min(c, width), min(d, height)
-            # A float's bits sort as its size does. NaN's are past infinity's.
-            size = bits[row] & 0x7FFFFFFF
-            if not np.isfinite(np.float64(a) + b + c + d) or size > _INFINITE:
+            # A float's bits sort as its magnitude does. NaN's are past infinity's.
+            magnitude = bits[row] & 0x7FFFFFFF
+            if not np.isfinite(np.float64(a) + b + c + d) or magnitude > _INFINITE:
                 fate = _NOT_FINITE
             elif x2 - x1 <= 0.01 or y2 - y1 <= 0.01:
                 fate = _EMPTY
@@ -97,7 +97,7 @@ def _clean(
             else:
                 clipped += (a < 0) | (b < 0) | (c > width) | (d > height)
                 boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3] = x1, y1, x2, y2
-                keys[row] = (size if bits[row] < 0 else -size) << 32 | np.int64(row)
+                keys[row] = (magnitude if bits[row] < 0 else -magnitude) << 32 | np.int64(row)
                 continue
             keys[row] = _DROPPED
             fates[image, fate] += 1

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import batches, contents
+from support import batches, contents, run_python
 
 import frcnn_data as fd
 from frcnn_data.core import watch
@@ -49,6 +49,29 @@ def test_a_proposal_file_that_is_hashed_meanwhile_is_watched_to_its_last_byte(ow
     path.unlink()
     with pytest.raises(fd.DataError, match=r"proposals\.pkl cannot be read: No such file"):
         version()
+
+
+def test_a_file_that_changes_after_it_was_hashed_ahead_is_hashed_again(tmp_path):
+    (path := tmp_path / "proposals.pkl").write_bytes(b"first")
+    watcher = watch.Watch()
+    watcher.expect(str(path))
+    watcher._expected[str(path)][0].join()
+    path.write_bytes(b"second")
+    watcher.add(str(path))
+    path.write_bytes(b"first")
+    assert watcher.compare(watcher.dependencies) == "changed"
+
+
+def test_a_child_that_is_forked_during_a_build_collects_its_garbage():
+    script = """
+import gc, os
+from frcnn_data.core.work import uncollected
+with uncollected():
+    if not os.fork():
+        os._exit(gc.isenabled())
+    print(gc.isenabled(), os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_python("-c", script) == "False 1\n"
 
 
 @pytest.mark.parametrize("is_on", [True, False])
