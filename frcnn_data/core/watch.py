@@ -52,7 +52,7 @@ def digest_of(parts: Iterable[bytes | memoryview | Array]) -> str:
 def _file_digest(path: str) -> str:
     """A hash of a file of any size."""
     with open_regular(path) as file:
-        chunk = memoryview(np.empty(_CHUNK_BYTES, np.uint8).data)
+        chunk = np.empty(_CHUNK_BYTES, np.uint8).data
         return digest_of(chunk[:size] for size in iter(lambda: file.readinto(chunk), 0))
 
 

@@ -1,6 +1,7 @@
 """What a layer can show: an image file, or pixels that are already decoded."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, Self
 
@@ -101,12 +102,11 @@ class OpenedFile(msgspec.Struct, frozen=True, gc=False):
         return decode(self.data, self.header, self.name, self.decoding, shrink)
 
 
-def _picture_of(wanted: Callable[[], Wanted], shrink: float, open_file: Callable[[], OpenedFile]) -> Picture:
+def _picture_of(file: Wanted, shrink: float, open_file: Callable[[], OpenedFile]) -> Picture:
     """From the run's pixel cache if it has one, and into it if it lacks this."""
     step = current_step()
     if step is None or (cache := step.supply.cache) is None:
         return open_file().decode(shrink)
-    file = wanted()
     key, reduction = cache.key_of(*file.identity), most_reduction(shrink)
     if picture := step.supply.cached_picture(file, key, reduction, step.number):
         return picture
@@ -150,6 +150,14 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
     def may_have_regions(self) -> bool:
         return self.size[0] * self.size[1] > tiled.LARGE and self.path.lower().endswith(tiled.SUFFIXES)
 
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ImageError as error:
+            error.file = self.path
+            raise
+
     def tiled_tiff(self) -> tiled.TiledTiff | None:
         """If it is one, and is large enough to be read by region."""
         try:
@@ -162,12 +170,9 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
 
     def read_region(self, box: Box, shrink: float) -> Picture | None:
         """None unless it can be read without the rest."""
-        try:
+        with self._blamed():
             file = self.tiled_tiff()
             return region_of(file, box, self.decoding, shrink) if file else None
-        except ImageError as error:
-            error.file = self.path
-            raise
 
     def _key(self, reduction: int) -> Hashable:
         return self.path, self.size, self.decoding, reduction
@@ -192,11 +197,8 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False):
         )
 
     def _decoded(self, shrink: float) -> Picture:
-        try:
-            return _picture_of(self.wanted, shrink, self.open)
-        except ImageError as error:
-            error.file = self.path
-            raise
+        with self._blamed():
+            return _picture_of(self.wanted(), shrink, self.open)
 
 
 class ListedFile:
@@ -222,7 +224,7 @@ class ListedFile:
         return self._size
 
     def decode(self, shrink: float = 1) -> Picture:
-        return _picture_of(lambda: self.wanted, shrink, lambda: self._open_once().as_annotated(self.size))
+        return _picture_of(self.wanted, shrink, lambda: self._open_once().as_annotated(self.size))
 
 
 class Openable(Protocol):

@@ -31,8 +31,7 @@ class Batch(Nested):
         plain = self.plain_fields
         result = object.__new__(type(self))
         result.__dict__ = {
-            key: item if item is None or key in plain else map_arrays(function, item)
-            for key, item in vars(self).items()
+            key: item if key in plain else map_arrays(function, item) for key, item in vars(self).items()
         }
         return result
 
